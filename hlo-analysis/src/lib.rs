@@ -1,0 +1,1 @@
+//! Analyses of HLO modules, and the reference evaluator.

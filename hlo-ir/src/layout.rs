@@ -1,0 +1,54 @@
+//! How an array's elements are ordered in memory. A layout never changes values.
+
+use std::sync::Arc;
+
+use crate::Dims;
+
+/// The memory layout of an array.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// Dense, the last dimension varying fastest, and nothing more.
+    #[default]
+    RowMajor,
+    /// Left to the compiler.
+    Unspecified,
+    /// Anything else. Build it with [`Layout::new`], so that equal layouts compare equal.
+    Custom(Arc<LayoutDetails>),
+}
+
+/// Everything that a layout can say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct LayoutDetails {
+    /// The dimensions, from the fastest varying to the slowest.
+    pub minor_to_major: Dims,
+    /// The memory that holds the array; 0 is the device's main one.
+    pub memory_space: i64,
+    /// The packed width of an element, or 0 for its natural one.
+    pub element_size_in_bits: i64,
+}
+
+impl Layout {
+    /// The layout with these details.
+    pub fn new(details: LayoutDetails) -> Self {
+        let minor_to_major = (0..details.minor_to_major.len()).rev().collect();
+        if details == (LayoutDetails { minor_to_major, ..LayoutDetails::default() }) {
+            Self::RowMajor
+        } else {
+            Self::Custom(Arc::new(details))
+        }
+    }
+
+    /// A dense layout with the dimensions in this order, from the fastest varying to the slowest.
+    pub fn with_order(minor_to_major: impl IntoIterator<Item = usize>) -> Self {
+        Self::new(LayoutDetails { minor_to_major: minor_to_major.into_iter().collect(), ..LayoutDetails::default() })
+    }
+
+    /// The dimensions of an array of this `rank`, from the fastest varying to the slowest.
+    pub fn minor_to_major(&self, rank: usize) -> Dims {
+        match self {
+            Self::RowMajor | Self::Unspecified => (0..rank).rev().collect(),
+            Self::Custom(details) => details.minor_to_major.clone(),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! HLO modules in memory: shapes, literals, ops, shardings, text, protobuf and a verifier.
+//!
+//! This crate knows nothing of analyses, passes, threads or devices.
+//!
+//! ```
+//! use hlo_ir::{BinaryOp, Computation, ElementType, Instruction, Module, Op, Shape};
+//!
+//! let shape = Shape::array(ElementType::F32, [4]);
+//! let mut entry = Computation::new("square");
+//! let x = entry.add_parameter("x", shape.clone());
+//! let square = entry.add(Instruction::new(Op::Binary(BinaryOp::Multiply), shape, [x, x]));
+//! entry.set_root(square);
+//! let module = Module::new("example", entry);
+//! assert_eq!(module.entry()[x].users(), [square]);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod annotations;
+mod computation;
+mod devices;
+mod element_type;
+mod float_format;
+mod id;
+mod instruction;
+mod layout;
+mod literal;
+mod module;
+mod op;
+mod scalar;
+mod shape;
+mod sharding;
+
+pub use annotations::{Annotations, Metadata};
+pub use computation::Computation;
+pub use devices::{AxisRef, DeviceList, Mesh, MeshAxis, ReplicaGroups};
+pub use element_type::{ElementClass, ElementType};
+pub use float_format::{FloatFormat, FloatSpecials};
+pub use id::{ComputationId, InstructionId, InstructionMap};
+pub use instruction::Instruction;
+pub use layout::{Layout, LayoutDetails};
+pub use literal::{Literal, NativeElement};
+pub use module::{Alias, Module, ModuleConfig};
+pub use op::*;
+pub use scalar::Scalar;
+pub use shape::{ArrayShape, Dims, MAX_RANK, Shape, ShapeIndex};
+pub use sharding::{NamedDimension, NamedSharding, ShardGroup, Sharding, ShardingKind, SubgroupKind, Tiling};

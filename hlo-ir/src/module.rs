@@ -1,0 +1,206 @@
+//! A whole program: its computations, its entry, and the devices that it is for.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use crate::{Computation, ComputationId, ShapeIndex};
+
+/// A program: computations, of which one is the entry.
+#[derive(Clone, Debug)]
+pub struct Module {
+    name: String,
+    computations: Vec<Option<Computation>>,
+    entry: Option<ComputationId>,
+    config: ModuleConfig,
+}
+
+/// What a module says about itself as a whole.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ModuleConfig {
+    /// The number of replicas, where it is known.
+    pub replica_count: Option<usize>,
+    /// The number of partitions, where it is known.
+    pub partition_count: Option<usize>,
+    /// Whether shapes are already those of one partition.
+    pub partitioned: bool,
+    /// Parts of the result that take over the memory of an argument.
+    pub aliases: Vec<Alias>,
+    /// Parts of arguments, as a parameter number and a path, whose memory the program may use as it likes.
+    pub donors: Vec<(usize, ShapeIndex)>,
+    /// Hints from the framework.
+    pub frontend_attributes: BTreeMap<String, String>,
+}
+
+/// One entry of `input_output_alias`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alias {
+    /// The part of the result.
+    pub output: ShapeIndex,
+    /// The number of the parameter.
+    pub parameter: usize,
+    /// The part of that parameter.
+    pub parameter_index: ShapeIndex,
+    /// Whether the caller must donate the argument, rather than may.
+    pub required: bool,
+}
+
+impl Module {
+    /// A module whose only computation is `entry`.
+    pub fn new(name: impl Into<String>, entry: Computation) -> Self {
+        let mut module = Self::empty(name);
+        module.entry = Some(module.add(entry));
+        module
+    }
+
+    /// A module without computations. It needs [`Module::set_entry`] before use.
+    pub fn empty(name: impl Into<String>) -> Self {
+        Self { name: name.into(), computations: Vec::new(), entry: None, config: ModuleConfig::default() }
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the module says about itself as a whole.
+    pub fn config(&self) -> &ModuleConfig {
+        &self.config
+    }
+
+    /// What the module says about itself as a whole, to change it.
+    pub fn config_mut(&mut self) -> &mut ModuleConfig {
+        &mut self.config
+    }
+
+    /// The number of replicas; 1 where it is not known.
+    pub fn replica_count(&self) -> usize {
+        self.config.replica_count.unwrap_or(1)
+    }
+
+    /// The number of partitions; 1 where it is not known.
+    pub fn partition_count(&self) -> usize {
+        self.config.partition_count.unwrap_or(1)
+    }
+
+    /// Replicas times partitions.
+    pub fn device_count(&self) -> usize {
+        self.replica_count().saturating_mul(self.partition_count())
+    }
+
+    /// The id of the computation that a run starts in.
+    ///
+    /// # Panics
+    /// If none has been set.
+    pub fn entry_id(&self) -> ComputationId {
+        self.entry.expect("a finished module has an entry")
+    }
+
+    /// The computation that a run starts in.
+    pub fn entry(&self) -> &Computation {
+        &self[self.entry_id()]
+    }
+
+    /// The computation that a run starts in, to change it.
+    pub fn entry_mut(&mut self) -> &mut Computation {
+        let id = self.entry_id();
+        &mut self[id]
+    }
+
+    /// Makes `id` the computation that a run starts in.
+    pub fn set_entry(&mut self, id: ComputationId) {
+        self.entry = Some(id);
+    }
+
+    /// Whether the entry has a fixed order.
+    pub fn is_scheduled(&self) -> bool {
+        self.entry().schedule().is_some()
+    }
+
+    /// The number of instructions in all computations.
+    pub fn instruction_count(&self) -> usize {
+        self.iter().map(|(_, computation)| computation.instruction_count()).sum()
+    }
+
+    /// One more than the highest [`ComputationId::index`] ever given out.
+    pub fn id_bound(&self) -> usize {
+        self.computations.len()
+    }
+
+    /// Whether `id` has not been removed.
+    pub fn contains(&self, id: ComputationId) -> bool {
+        self.computations.get(id.index()).is_some_and(Option::is_some)
+    }
+
+    /// The computations, in the order of their ids.
+    pub fn iter(&self) -> impl Iterator<Item = (ComputationId, &Computation)> {
+        self.computations
+            .iter()
+            .enumerate()
+            .filter_map(|(index, slot)| Some((ComputationId::new(index), slot.as_ref()?)))
+    }
+
+    /// The ids of the computations, ascending.
+    pub fn ids(&self) -> Vec<ComputationId> {
+        self.iter().map(|(id, _)| id).collect()
+    }
+
+    /// All computations, each after those that it calls. A cycle, which the verifier reports, is cut at some call.
+    pub fn post_order(&self) -> Vec<ComputationId> {
+        self.post_order_from(self.ids())
+    }
+
+    /// `starts` and all that they call, directly or not, each after those that it calls.
+    pub fn post_order_from(&self, starts: impl IntoIterator<Item = ComputationId>) -> Vec<ComputationId> {
+        let callees = |id: ComputationId| self[id].iter().flat_map(|(_, it)| it.called().iter().copied());
+        let mut seen = vec![false; self.id_bound()];
+        let (mut order, mut path) = (Vec::new(), Vec::new());
+        for start in starts {
+            if !std::mem::replace(&mut seen[start.index()], true) {
+                path.push((start, callees(start)));
+            }
+            while let Some((_, remaining)) = path.last_mut() {
+                match remaining.find(|callee| !std::mem::replace(&mut seen[callee.index()], true)) {
+                    Some(callee) => path.push((callee, callees(callee))),
+                    None => order.extend(path.pop().map(|(id, _)| id)),
+                }
+            }
+        }
+        order
+    }
+
+    /// Adds a computation.
+    pub fn add(&mut self, computation: Computation) -> ComputationId {
+        self.computations.push(Some(computation));
+        ComputationId::new(self.computations.len() - 1)
+    }
+
+    /// Removes a computation that nothing calls any more.
+    pub fn remove(&mut self, id: ComputationId) -> Computation {
+        self.computations[id.index()].take().expect("the computation has not been removed")
+    }
+
+    /// Lends out one computation together with the rest of the module, which lacks it for that time.
+    pub fn edit<R>(&mut self, id: ComputationId, edit: impl FnOnce(&mut Computation, &mut Self) -> R) -> R {
+        let mut computation = self.remove(id);
+        let result = edit(&mut computation, self);
+        self.computations[id.index()] = Some(computation);
+        result
+    }
+}
+
+impl Index<ComputationId> for Module {
+    type Output = Computation;
+
+    #[track_caller]
+    fn index(&self, id: ComputationId) -> &Computation {
+        self.computations[id.index()].as_ref().expect("the computation has not been removed or lent out")
+    }
+}
+
+impl IndexMut<ComputationId> for Module {
+    #[track_caller]
+    fn index_mut(&mut self, id: ComputationId) -> &mut Computation {
+        self.computations[id.index()].as_mut().expect("the computation has not been removed or lent out")
+    }
+}

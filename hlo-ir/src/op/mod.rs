@@ -1,0 +1,17 @@
+//! The operations of HLO, each declared once.
+
+mod attributes;
+mod collective;
+mod keywords;
+mod table;
+
+pub use attributes::{
+    Convolution, ConvolutionDimensions, CustomCall, Domain, DomainMetadata, Dot, DotDimensions, Gather, OutputAlias,
+    PadDimension, PrecisionConfig, RaggedDot, Scatter, SliceDimension, Sparsity, Transfer, WindowDimension,
+};
+pub use collective::{Collective, CollectiveKind, GroupMode};
+pub use keywords::{
+    ApiVersion, ComparisonType, ConvolutionKind, CustomCallSchedule, Direction, DotAlgorithm, FftType, FusionKind,
+    PaddingType, Precision, RngAlgorithm, RngDistribution, TransposeKind,
+};
+pub use table::{Arity, BinaryOp, Op, Opcode, UnaryOp};

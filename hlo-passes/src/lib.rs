@@ -1,0 +1,1 @@
+//! Rewrites of HLO modules, and the compiler pipeline.

@@ -1,0 +1,1 @@
+//! XLA's wire format for HLO modules, shapes and literals.

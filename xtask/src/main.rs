@@ -1,0 +1,3 @@
+//! The `hlo` command line.
+
+fn main() {}

@@ -5,3 +5,7 @@
 mod device_groups;
 
 pub use device_groups::{DeviceGroups, GroupError};
+
+mod target;
+
+pub use target::Target;

@@ -1,1 +1,17 @@
 //! Rewrites of HLO modules, and the compiler pipeline.
+//!
+//! This crate knows nothing of how a module is run: a device describes itself with a plain-data
+//! [`Target`](hlo_analysis::Target).
+
+#![forbid(unsafe_code)]
+
+mod compile;
+mod error;
+mod pass;
+mod pipeline;
+mod registry;
+
+pub use compile::{CompileOptions, Stage, compile};
+pub use error::PassError;
+pub use pass::{Changed, Context, Pass};
+pub use pipeline::{PassReport, Pipeline, Report};

@@ -1,0 +1,107 @@
+//! The compiler's pipeline, stage by stage.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use hlo_analysis::Target;
+use hlo_ir::Module;
+
+use crate::{PassError, Pipeline, Report};
+
+/// Verifies `module` and compiles it up to the stage that `options` name.
+pub fn compile(module: &mut Module, options: &CompileOptions) -> Result<Report, PassError> {
+    Pipeline::for_stage(options.stage).run(module, options)
+}
+
+/// How to compile.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompileOptions {
+    /// The device to compile for.
+    pub target: Target,
+    /// Where to stop.
+    pub stage: Stage,
+    /// Whether a rewrite may change where an infinity, a NaN or the sign of a zero occurs.
+    pub fast_math: bool,
+    /// Whether to verify the module after every pass, and not only before the first.
+    pub verify_each: bool,
+    /// A folder that gets the module's text before the first pass and after each one that changes it.
+    pub dump_directory: Option<PathBuf>,
+}
+
+impl CompileOptions {
+    /// The whole pipeline for `target`, with exact arithmetic.
+    pub fn new(target: Target) -> Self {
+        Self { target, stage: Stage::Scheduled, fast_math: false, verify_each: false, dump_directory: None }
+    }
+}
+
+impl Default for CompileOptions {
+    fn default() -> Self {
+        Self::new(Target::host())
+    }
+}
+
+/// A point in the pipeline. At each, the module is valid and means what it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stage {
+    /// Shardings are in one form.
+    Imported,
+    /// Every value has a sharding.
+    Propagated,
+    /// Shapes are those of one partition.
+    Partitioned,
+    /// Only the core ops are left, simplified; layouts are not yet assigned.
+    Optimized,
+    /// Fused, with copies and an order: ready to run.
+    Scheduled,
+}
+
+impl Stage {
+    /// The stages, in order.
+    pub const ALL: [Self; 5] = [Self::Imported, Self::Propagated, Self::Partitioned, Self::Optimized, Self::Scheduled];
+
+    /// The name on the command line.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Imported => "imported",
+            Self::Propagated => "propagated",
+            Self::Partitioned => "partitioned",
+            Self::Optimized => "optimized",
+            Self::Scheduled => "scheduled",
+        }
+    }
+
+    /// The passes that lead here from the stage before.
+    fn passes(self) -> Pipeline {
+        match self {
+            Self::Imported => Pipeline::new(),
+            Self::Propagated => Pipeline::new(),
+            Self::Partitioned => Pipeline::new(),
+            Self::Optimized => Pipeline::new(),
+            Self::Scheduled => Pipeline::new(),
+        }
+    }
+}
+
+impl Pipeline {
+    /// The compiler's passes from the input up to `stage`.
+    pub fn for_stage(stage: Stage) -> Self {
+        Stage::ALL.into_iter().filter(|&it| it <= stage).map(Stage::passes).fold(Self::new(), Self::then_all)
+    }
+}
+
+impl FromStr for Stage {
+    type Err = PassError;
+
+    fn from_str(name: &str) -> Result<Self, PassError> {
+        Self::ALL.into_iter().find(|it| it.name() == name).ok_or_else(|| PassError::UnknownStage { name: name.into() })
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

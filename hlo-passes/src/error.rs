@@ -1,0 +1,61 @@
+//! Why a module could not be compiled.
+
+use std::path::PathBuf;
+
+use hlo_ir::Instruction;
+
+/// Why a pass or a pipeline stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PassError {
+    /// The module is valid, but uses something that the compiler lacks.
+    #[error("`{instruction}`: {feature} is not supported")]
+    Unsupported {
+        /// The name of the instruction.
+        instruction: String,
+        /// What it asks for.
+        feature: String,
+    },
+    /// An instruction is wrong in a way that only the pass could see.
+    #[error("`{instruction}`: {reason}")]
+    Invalid {
+        /// The name of the instruction.
+        instruction: String,
+        /// What was expected and what was found.
+        reason: String,
+    },
+    /// No pass has the name that was asked for.
+    #[error("no pass is called `{name}`; there are {}", known.join(", "))]
+    UnknownPass {
+        /// The name that was asked for.
+        name: String,
+        /// The names that there are.
+        known: Vec<String>,
+    },
+    /// No stage has the name that was asked for.
+    #[error("no stage is called `{name}`; there are imported, propagated, partitioned, optimized and scheduled")]
+    UnknownStage {
+        /// The name that was asked for.
+        name: String,
+    },
+    /// A dump could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    Dump {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+}
+
+impl PassError {
+    /// Refuses `instruction` for its use of `feature`.
+    pub fn unsupported(instruction: &Instruction, feature: impl Into<String>) -> Self {
+        Self::Unsupported { instruction: instruction.name().into(), feature: feature.into() }
+    }
+
+    /// Refuses `instruction` as wrong.
+    pub fn invalid(instruction: &Instruction, reason: impl Into<String>) -> Self {
+        Self::Invalid { instruction: instruction.name().into(), reason: reason.into() }
+    }
+}

@@ -9,3 +9,12 @@ pub use device_groups::{DeviceGroups, GroupError};
 mod target;
 
 pub use target::Target;
+
+mod call_graph;
+mod memory;
+
+pub use call_graph::{CallGraph, CallSite};
+pub use memory::{
+    Allocation, BufferAssignment, BufferError, Dataflow, InPlaceUpdate, Liveness, OperandLeaf, Origin, Output,
+    Overwrite, Slice, Value, ValueFlow, ValueId, may_share_operand,
+};

@@ -62,6 +62,10 @@ impl Computation {
         self.root.expect("a finished computation has a root")
     }
 
+    pub(crate) fn has_root(&self) -> bool {
+        self.root.is_some_and(|root| self.contains(root))
+    }
+
     /// Makes `id` the result.
     pub fn set_root(&mut self, id: InstructionId) {
         self.root = Some(id);

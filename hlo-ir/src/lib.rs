@@ -17,11 +17,13 @@
 #![forbid(unsafe_code)]
 
 mod annotations;
+mod builder;
 mod computation;
 mod devices;
 mod element_type;
 mod float_format;
 mod id;
+mod infer;
 mod instruction;
 mod layout;
 mod literal;
@@ -30,13 +32,16 @@ mod op;
 mod scalar;
 mod shape;
 mod sharding;
+mod verify;
 
 pub use annotations::{Annotations, Metadata};
+pub use builder::{Builder, Operand};
 pub use computation::Computation;
 pub use devices::{AxisRef, DeviceList, Mesh, MeshAxis, ReplicaGroups};
 pub use element_type::{ElementClass, ElementType};
 pub use float_format::{FloatFormat, FloatSpecials};
 pub use id::{ComputationId, InstructionId, InstructionMap};
+pub use infer::{ShapeError, infer_shape};
 pub use instruction::Instruction;
 pub use layout::{Layout, LayoutDetails};
 pub use literal::{Literal, NativeElement};
@@ -45,3 +50,4 @@ pub use op::*;
 pub use scalar::Scalar;
 pub use shape::{ArrayShape, Dims, MAX_RANK, Shape, ShapeIndex};
 pub use sharding::{NamedDimension, NamedSharding, ShardGroup, Sharding, ShardingKind, SubgroupKind, Tiling};
+pub use verify::{Problem, VerifyError, verify};

@@ -112,6 +112,10 @@ impl Module {
         self.entry = Some(id);
     }
 
+    pub(crate) fn has_entry(&self) -> bool {
+        self.entry.is_some_and(|entry| self.contains(entry))
+    }
+
     /// Whether the entry has a fixed order.
     pub fn is_scheduled(&self) -> bool {
         self.entry().schedule().is_some()

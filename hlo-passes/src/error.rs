@@ -2,12 +2,23 @@
 
 use std::path::PathBuf;
 
-use hlo_ir::Instruction;
+use hlo_ir::{Instruction, VerifyError};
 
 /// Why a pass or a pipeline stopped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PassError {
+    /// The module was not valid to begin with.
+    #[error(transparent)]
+    InvalidInput(VerifyError),
+    /// A pass made a valid module invalid, which is a fault in that pass.
+    #[error("the pass `{pass}` broke the module:\n{problems}")]
+    BrokenByPass {
+        /// The name of the pass.
+        pass: String,
+        /// What the verifier found after it.
+        problems: VerifyError,
+    },
     /// The module is valid, but uses something that the compiler lacks.
     #[error("`{instruction}`: {feature} is not supported")]
     Unsupported {

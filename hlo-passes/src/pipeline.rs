@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hlo_ir::Module;
+use hlo_ir::{Module, verify};
 
 use crate::{Changed, CompileOptions, Context, Pass, PassError};
 
@@ -118,8 +118,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn begin(&mut self) -> Result<(), PassError> {
-        let _ = self.options;
-        Ok(())
+        verify(self.module).map_err(PassError::InvalidInput)
     }
 
     fn fixed_point(&mut self, passes: &[Box<dyn Pass>], round_limit: usize) -> Result<(), PassError> {
@@ -142,6 +141,9 @@ impl Run<'_> {
         }
         let (duration, instruction_count) = (start.elapsed(), self.module.instruction_count());
         let report = PassReport { name: pass.name().to_owned(), changed, duration, instruction_count };
+        if self.options.verify_each {
+            verify(self.module).map_err(|problems| PassError::BrokenByPass { pass: report.name.clone(), problems })?;
+        }
         (self.observer)(&report, self.module);
         self.report.passes.push(report);
         Ok(changed)

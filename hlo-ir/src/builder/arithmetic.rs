@@ -64,7 +64,12 @@ impl Builder<'_> {
 
     /// `on_true` where `condition` holds, else `on_false`.
     #[track_caller]
-    pub fn select(&self, condition: InstructionId, on_true: impl Into<Operand>, on_false: impl Into<Operand>) -> InstructionId {
+    pub fn select(
+        &self,
+        condition: InstructionId,
+        on_true: impl Into<Operand>,
+        on_false: impl Into<Operand>,
+    ) -> InstructionId {
         let [on_true, on_false] = self.matched(on_true.into(), on_false.into(), Some(condition));
         self.emit(Op::Select, &[self.spread(condition, &self.dims(on_true)), on_true, on_false])
     }
@@ -124,7 +129,11 @@ impl Builder<'_> {
         if self.rank(operand) > 0 || dims.is_empty() {
             return operand;
         }
-        self.emit_as(Op::Broadcast { dimensions: Default::default() }, &[operand], ArrayShape::new(self.element_type(operand), dims))
+        self.emit_as(
+            Op::Broadcast { dimensions: Default::default() },
+            &[operand],
+            ArrayShape::new(self.element_type(operand), dims),
+        )
     }
 }
 

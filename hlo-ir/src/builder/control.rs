@@ -34,7 +34,9 @@ impl Builder<'_> {
             return state.to_vec();
         }
         let counter = self.scalar(if i32::try_from(count).is_ok() { ElementType::S32 } else { ElementType::S64 }, 0);
-        let step = |b: &Builder<'_>, state: &[InstructionId]| [vec![b.add(state[0], 1)], body(b, state[0], &state[1..])].concat();
+        let step = |b: &Builder<'_>, state: &[InstructionId]| {
+            [vec![b.add(state[0], 1)], body(b, state[0], &state[1..])].concat()
+        };
         self.while_loop(&[&[counter], state].concat(), |b, state| b.lt(state[0], count), step).split_off(1)
     }
 }

@@ -54,7 +54,9 @@ impl<'a> Builder<'a> {
         body: impl FnOnce(&Builder<'_>, &[InstructionId]) -> InstructionId,
     ) -> ComputationId {
         let mut computation = Computation::new(name);
-        let add = |(number, shape): (usize, &Shape)| computation.add(Instruction::new(Op::Parameter { number }, shape.clone(), []));
+        let add = |(number, shape): (usize, &Shape)| {
+            computation.add(Instruction::new(Op::Parameter { number }, shape.clone(), []))
+        };
         let parameters: Vec<_> = parameters.iter().enumerate().map(add).collect();
         let root = body(&Builder::new(&mut computation, module), &parameters);
         computation.set_root(root);

@@ -37,7 +37,11 @@ impl Builder<'_> {
     /// `operand` mirrored along `dimensions`.
     #[track_caller]
     pub fn reverse(&self, operand: InstructionId, dimensions: &[usize]) -> InstructionId {
-        if dimensions.is_empty() { operand } else { self.emit(Op::Reverse { dimensions: dimensions.into() }, &[operand]) }
+        if dimensions.is_empty() {
+            operand
+        } else {
+            self.emit(Op::Reverse { dimensions: dimensions.into() }, &[operand])
+        }
     }
 
     /// A strided block of `operand`.
@@ -69,7 +73,14 @@ impl Builder<'_> {
 
     /// `operand` with `low` elements of `value` before one dimension and `high` after it.
     #[track_caller]
-    pub fn pad_along(&self, operand: InstructionId, value: impl Into<Operand>, dimension: usize, low: i64, high: i64) -> InstructionId {
+    pub fn pad_along(
+        &self,
+        operand: InstructionId,
+        value: impl Into<Operand>,
+        dimension: usize,
+        low: i64,
+        high: i64,
+    ) -> InstructionId {
         let mut padding = vec![PadDimension::default(); self.rank(operand)];
         padding[dimension] = PadDimension { low, high, interior: 0 };
         self.pad(operand, value, &padding)
@@ -89,7 +100,13 @@ impl Builder<'_> {
 
     /// `size` elements from the run-time `start` along one dimension, and all of the others.
     #[track_caller]
-    pub fn dynamic_slice_along(&self, operand: InstructionId, dimension: usize, start: InstructionId, size: usize) -> InstructionId {
+    pub fn dynamic_slice_along(
+        &self,
+        operand: InstructionId,
+        dimension: usize,
+        start: InstructionId,
+        size: usize,
+    ) -> InstructionId {
         let mut sizes: Dims = self.dims(operand);
         sizes[dimension] = size;
         self.dynamic_slice(operand, &self.starts_along(sizes.len(), dimension, start), &sizes)
@@ -97,13 +114,24 @@ impl Builder<'_> {
 
     /// `operand` with `update` written at the run-time `starts`.
     #[track_caller]
-    pub fn dynamic_update_slice(&self, operand: InstructionId, update: InstructionId, starts: &[InstructionId]) -> InstructionId {
+    pub fn dynamic_update_slice(
+        &self,
+        operand: InstructionId,
+        update: InstructionId,
+        starts: &[InstructionId],
+    ) -> InstructionId {
         self.emit(Op::DynamicUpdateSlice, &[&[operand, update], starts].concat())
     }
 
     /// `operand` with `update` written at the run-time `start` along one dimension, and at 0 along the others.
     #[track_caller]
-    pub fn dynamic_update_along(&self, operand: InstructionId, update: InstructionId, dimension: usize, start: InstructionId) -> InstructionId {
+    pub fn dynamic_update_along(
+        &self,
+        operand: InstructionId,
+        update: InstructionId,
+        dimension: usize,
+        start: InstructionId,
+    ) -> InstructionId {
         self.dynamic_update_slice(operand, update, &self.starts_along(self.rank(operand), dimension, start))
     }
 

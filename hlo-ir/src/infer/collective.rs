@@ -41,7 +41,9 @@ impl Site<'_> {
             (CollectiveKind::AllGather | CollectiveKind::ReduceScatter, Some(dimension)) => {
                 regrouped(collective, dimension, &arrays, declared)
             }
-            (CollectiveKind::AllGather | CollectiveKind::ReduceScatter, None) => Err(error(format_args!("needs a dimension"))),
+            (CollectiveKind::AllGather | CollectiveKind::ReduceScatter, None) => {
+                Err(error(format_args!("needs a dimension")))
+            }
             (CollectiveKind::AllToAll, Some(dimension)) => {
                 require!(arrays.len() == 1, "splits one array along a dimension, but has {}", arrays.len());
                 require_dimensions("`dimensions`", &[dimension], arrays[0].rank())?;
@@ -52,7 +54,9 @@ impl Site<'_> {
                 Ok(self.operand_tuple())
             }
             (CollectiveKind::RaggedAllToAll, _) => self.ragged_all_to_all(),
-            (CollectiveKind::AllReduce | CollectiveKind::Broadcast | CollectiveKind::Permute, _) => Ok(self.operands_as_one()),
+            (CollectiveKind::AllReduce | CollectiveKind::Broadcast | CollectiveKind::Permute, _) => {
+                Ok(self.operands_as_one())
+            }
         }
     }
 
@@ -72,7 +76,10 @@ impl Site<'_> {
         require_same_type(input, output)?;
         let fits = input.rank() > 0 && output.rank() > 0 && input.dims()[1..] == output.dims()[1..];
         require!(fits, "needs rows of one shape, but has {input} and {output}");
-        require!(offsets.element_type().is_integer() && (1..=2).contains(&offsets.rank()), "needs a vector or a matrix of integer offsets, but has {offsets}");
+        require!(
+            offsets.element_type().is_integer() && (1..=2).contains(&offsets.rank()),
+            "needs a vector or a matrix of integer offsets, but has {offsets}"
+        );
         (3..6).try_for_each(|position| self.alike(2, position).map(drop))?;
         Ok(output.clone().into())
     }
@@ -87,10 +94,20 @@ impl Site<'_> {
                 (Some(buffers), Some(starts)) if buffers.len() == starts.len() => buffers.iter().zip(starts).collect(),
                 _ => vec![(buffers, starts)],
             };
-            let found = pairs.into_iter().map(|(buffer, starts)| slices_of(buffer, starts)).collect::<Inferred<Vec<_>>>()?.concat();
-            require!(found.len() == slice_sizes.len(), "has start indices for {} slices, but {} `slice_sizes`", found.len(), slice_sizes.len());
+            let found = pairs
+                .into_iter()
+                .map(|(buffer, starts)| slices_of(buffer, starts))
+                .collect::<Inferred<Vec<_>>>()?
+                .concat();
+            require!(
+                found.len() == slice_sizes.len(),
+                "has start indices for {} slices, but {} `slice_sizes`",
+                found.len(),
+                slice_sizes.len()
+            );
             for (buffer, sizes) in found.iter().zip(slice_sizes) {
-                let fits = sizes.len() == buffer.rank() && sizes.iter().zip(buffer.dims()).all(|(size, bound)| size <= bound);
+                let fits =
+                    sizes.len() == buffer.rank() && sizes.iter().zip(buffer.dims()).all(|(size, bound)| size <= bound);
                 require!(fits, "has a slice of {sizes:?}, which does not fit in {buffer}");
             }
             slices.push(found);
@@ -102,10 +119,12 @@ impl Site<'_> {
 
 /// `buffer` once for each slice that `starts` places in it: a tuple of scalars, or a tuple of such tuples.
 fn slices_of<'a>(buffer: &'a Shape, starts: &Shape) -> Inferred<Vec<&'a ArrayShape>> {
-    let lists = starts.as_tuple().filter(|it| it.first().is_some_and(Shape::is_tuple)).unwrap_or(std::slice::from_ref(starts));
+    let lists =
+        starts.as_tuple().filter(|it| it.first().is_some_and(Shape::is_tuple)).unwrap_or(std::slice::from_ref(starts));
     let is_index = |it: &Shape| it.as_array().is_some_and(|it| it.rank() == 0 && it.element_type().is_integer());
     let place = |list: &Shape| {
-        let fits = |array: &&ArrayShape| list.as_tuple().is_some_and(|it| it.len() == array.rank() && it.iter().all(is_index));
+        let fits =
+            |array: &&ArrayShape| list.as_tuple().is_some_and(|it| it.len() == array.rank() && it.iter().all(is_index));
         buffer.as_array().filter(fits).ok_or_else(|| error(format_args!("has the start indices {list} for {buffer}")))
     };
     lists.iter().map(place).collect()
@@ -122,8 +141,12 @@ fn regrouped(collective: &Collective, dimension: usize, arrays: &[&ArrayShape], 
     });
     let parts = declared_parts.or(collective.groups.group_size()).unwrap_or(1).max(1);
     let resize = |array: &&ArrayShape| {
-        require!(gathers || array.dims()[dimension] % parts == 0, "cannot cut dimension {dimension} of {array} in {parts}");
-        let size = Size::of(array, dimension).map(|it| if gathers { it.saturating_mul(parts as i128) } else { it / parts as i128 })?;
+        require!(
+            gathers || array.dims()[dimension] % parts == 0,
+            "cannot cut dimension {dimension} of {array} in {parts}"
+        );
+        let size = Size::of(array, dimension)
+            .map(|it| if gathers { it.saturating_mul(parts as i128) } else { it / parts as i128 })?;
         resized(array, dimension, size)
     };
     Ok(one_or_tuple(arrays.iter().map(resize).collect::<Inferred<Vec<_>>>()?))

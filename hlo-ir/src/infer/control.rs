@@ -44,7 +44,10 @@ impl<'a> Site<'a> {
         for OutputAlias { output, operand, operand_index } in aliasing {
             let source = self.operands.get(*operand).and_then(|shape| shape.at(operand_index));
             let fits = source.zip(result.at(output)).is_some_and(|(a, b)| a.size_bytes() == b.size_bytes());
-            require!(fits, "aliases part {output:?} of {result} with part {operand_index:?} of operand {operand}, which is unlike it");
+            require!(
+                fits,
+                "aliases part {output:?} of {result} with part {operand_index:?} of operand {operand}, which is unlike it"
+            );
         }
         Ok(result)
     }
@@ -89,7 +92,10 @@ impl<'a> Site<'a> {
     /// The value that the send or receive in operand 0 carries.
     pub(super) fn transfer_done(&self) -> Inferred<&'a Shape> {
         let (value, found) = (self.element(0)?, self.operands[0]);
-        require!(found.is_compatible(&in_transfer(value.clone())), "needs a value, a u32[] and a token, but has {found}");
+        require!(
+            found.is_compatible(&in_transfer(value.clone())),
+            "needs a value, a u32[] and a token, but has {found}"
+        );
         Ok(value)
     }
 

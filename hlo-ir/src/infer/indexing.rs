@@ -64,8 +64,13 @@ impl Site<'_> {
 
     pub(super) fn scatter(&self, scatter: &Scatter) -> Inferred {
         let count = self.operands.len() / 2;
-        require!(self.operands.len() % 2 == 1, "needs arrays, indices and as many updates, but has {} operands", 2 * count);
-        let (arrays, updates) = (self.arrays_of_one_size(0..count)?, self.arrays_of_one_size(count + 1..2 * count + 1)?);
+        require!(
+            self.operands.len() % 2 == 1,
+            "needs arrays, indices and as many updates, but has {} operands",
+            2 * count
+        );
+        let (arrays, updates) =
+            (self.arrays_of_one_size(0..count)?, self.arrays_of_one_size(count + 1..2 * count + 1)?);
         arrays.iter().zip(&updates).try_for_each(|(array, update)| require_same_type(array, update))?;
         require_reducer(self.called[0], arrays.iter().map(|it| it.element_type()))?;
         let (operand, update) = (arrays[0], updates[0]);
@@ -83,7 +88,10 @@ impl Site<'_> {
         require_rank("window and index dimensions", kept.len() + batch.len(), update)?;
         for (&within, &target) in scatter.update_window_dims.iter().zip(&kept) {
             let fits = Size::of(operand, target).holds(update.dims()[within]);
-            require!(fits, "has a window too large: dimension {within} of {update} goes into dimension {target} of {operand}");
+            require!(
+                fits,
+                "has a window too large: dimension {within} of {update} goes into dimension {target} of {operand}"
+            );
         }
         let scattered = (0..update.rank()).filter(|it| !scatter.update_window_dims.contains(it));
         for (dimension, size) in scattered.zip(batch) {
@@ -112,16 +120,25 @@ impl Indexing<'_> {
         let Self { operand, indices, vector_dimension, window, dropped, started, .. } = *self;
         require!(indices.element_type().is_integer(), "needs integer indices, but has {indices}");
         require!(vector_dimension <= indices.rank(), "has `index_vector_dim` {vector_dimension} for {indices}");
-        let length = if vector_dimension < indices.rank() { Size::of(indices, vector_dimension) } else { Size::Static(1) };
+        let length =
+            if vector_dimension < indices.rank() { Size::of(indices, vector_dimension) } else { Size::Static(1) };
         let fits = length.agrees(Size::Static(started.1.len()));
         require!(fits, "has {} entries in {}, but index vectors of {length}", started.1.len(), started.0);
         for (what, dimensions) in [dropped, started] {
             require_dimensions(what, dimensions.iter().chain(self.operand_batching), operand.rank())?;
         }
         self.check_batching()?;
-        let kept: Dims = (0..operand.rank()).filter(|it| !dropped.1.contains(it) && !self.operand_batching.contains(it)).collect();
-        let batch: SmallVec<_> = (0..indices.rank()).filter(|&it| it != vector_dimension).map(|it| Size::of(indices, it)).collect();
-        require!(window.1.len() == kept.len(), "has {} {}, but its windows of {operand} have {}", window.1.len(), window.0, kept.len());
+        let kept: Dims =
+            (0..operand.rank()).filter(|it| !dropped.1.contains(it) && !self.operand_batching.contains(it)).collect();
+        let batch: SmallVec<_> =
+            (0..indices.rank()).filter(|&it| it != vector_dimension).map(|it| Size::of(indices, it)).collect();
+        require!(
+            window.1.len() == kept.len(),
+            "has {} {}, but its windows of {operand} have {}",
+            window.1.len(),
+            window.0,
+            kept.len()
+        );
         require_dimensions(window.0, window.1, kept.len() + batch.len())?;
         for (what, dimensions) in [window, dropped] {
             require!(dimensions.is_sorted(), "needs {what} in ascending order, but has {dimensions:?}");
@@ -148,5 +165,7 @@ fn require_block(operand: &ArrayShape, sizes: &[usize]) -> Inferred<()> {
 
 /// A block that takes the whole of a dynamic dimension is dynamic along it.
 fn block_sizes(operand: &ArrayShape, sizes: &[usize]) -> impl Iterator<Item = Size> {
-    Size::all(operand).zip(sizes).map(|(size, &count)| if size == Size::AtMost(count) { size } else { Size::Static(count) })
+    Size::all(operand)
+        .zip(sizes)
+        .map(|(size, &count)| if size == Size::AtMost(count) { size } else { Size::Static(count) })
 }

@@ -30,7 +30,11 @@ impl<'a> Site<'a> {
 
     pub(super) fn fft(&self, fft_type: FftType, lengths: &[usize]) -> Inferred {
         let operand = self.array(0)?;
-        require!((1..=operand.rank().min(3)).contains(&lengths.len()), "cannot transform {} dimensions of {operand}", lengths.len());
+        require!(
+            (1..=operand.rank().min(3)).contains(&lengths.len()),
+            "cannot transform {} dimensions of {operand}",
+            lengths.len()
+        );
         let signal = lengths[lengths.len() - 1];
         let spectrum = if signal == 0 { 0 } else { signal / 2 + 1 };
         let (last_in, last_out, result_type) = match (fft_type, operand.element_type()) {

@@ -218,7 +218,10 @@ fn require_parameters<S: std::borrow::Borrow<Shape>>(
     for given in parameters {
         if let Some(&parameter) = callee.parameters().get(count) {
             let (given, taken) = (given.borrow(), callee[parameter].shape());
-            require!(given.is_compatible(taken), "passes {given} as parameter {count} of `{name}`, which takes {taken}");
+            require!(
+                given.is_compatible(taken),
+                "passes {given} as parameter {count} of `{name}`, which takes {taken}"
+            );
         }
         count += 1;
     }

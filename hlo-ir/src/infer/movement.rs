@@ -1,6 +1,8 @@
 //! Ops that rearrange elements by fixed rules, and those that handle dynamic sizes.
 
-use super::size::{Size, array_of, require_dimensions, require_paired, require_rank, require_same_type, resized, retyped};
+use super::size::{
+    Size, array_of, require_dimensions, require_paired, require_rank, require_same_type, resized, retyped,
+};
 use super::{Inferred, Site, require};
 use crate::{ArrayShape, ElementType, Layout, PadDimension, Shape, SliceDimension};
 

@@ -35,7 +35,10 @@ impl Site<'_> {
         let last = group_sizes.rank() - 1;
         let leading = ragged.leading_dimensions(lhs.rank());
         let expected: Vec<_> = leading.iter().map(|&it| lhs.dims()[it]).collect();
-        require!(last == 0 || group_sizes.dims()[..last] == expected, "needs group sizes for each of {expected:?}, but has {group_sizes}");
+        require!(
+            last == 0 || group_sizes.dims()[..last] == expected,
+            "needs group sizes for each of {expected:?}, but has {group_sizes}"
+        );
         let is_free = !dimensions.lhs_batch.contains(&cut) && !dimensions.lhs_contracting.contains(&cut);
         match *ragged.rhs_group {
             [group] if is_free => require_paired("groups by", (rhs, group), (group_sizes, last))?,
@@ -81,7 +84,8 @@ fn dot_sizes(
 
 /// The declared element type, or else the more capable of the operands'.
 pub(super) fn product_type(declared: Option<&Shape>, lhs: &ArrayShape, rhs: &ArrayShape) -> ElementType {
-    let capability = |it: ElementType| (it.is_complex(), it.float_format().map(|it| it.exponent_bits), it.bits(), it.is_signed());
+    let capability =
+        |it: ElementType| (it.is_complex(), it.float_format().map(|it| it.exponent_bits), it.bits(), it.is_signed());
     let wider = || std::cmp::max_by_key(rhs.element_type(), lhs.element_type(), |&it| capability(it));
     declared.and_then(Shape::as_array).map_or_else(wider, ArrayShape::element_type)
 }

@@ -17,7 +17,11 @@ impl<'a> Site<'a> {
     /// The first half of the operands, checked against their initial values and the reducer.
     pub(super) fn reduction_inputs(&self) -> Inferred<SmallVec<[&'a ArrayShape; 4]>> {
         let count = self.operands.len() / 2;
-        require!(self.operands.len() == 2 * count, "needs an initial value for each input, but has {} operands", self.operands.len());
+        require!(
+            self.operands.len() == 2 * count,
+            "needs an initial value for each input, but has {} operands",
+            self.operands.len()
+        );
         let inputs = self.arrays_of_one_size(0..count)?;
         inputs.iter().zip(count..).try_for_each(|(input, position)| self.scalar(position, input.element_type()))?;
         require_reducer(self.called[0], inputs.iter().map(|it| it.element_type()))?;
@@ -34,7 +38,10 @@ impl<'a> Site<'a> {
 
     pub(super) fn top_k(&self, k: usize) -> Inferred {
         let operand = self.array(0)?;
-        require!(Size::all(operand).last().is_some_and(|last| last.holds(k)), "cannot take {k} values from the rows of {operand}");
+        require!(
+            Size::all(operand).last().is_some_and(|last| last.holds(k)),
+            "cannot take {k} values from the rows of {operand}"
+        );
         let values = resized(operand, operand.rank() - 1, Size::Static(k))?;
         let indices = values.map_arrays(&mut |it| it.clone().with_element_type(ElementType::S32));
         Ok(Shape::tuple([values, indices]))
@@ -60,11 +67,13 @@ impl<'a> Site<'a> {
         require!(fits, "needs its carries back from `{}`, which yields {result}", step.name());
         let stacked = |output: &Shape| {
             let slice = output.as_array().filter(|it| dimension <= it.rank());
-            let slice = slice.ok_or_else(|| error(format_args!("cannot stack {output} along dimension {dimension}")))?;
+            let slice =
+                slice.ok_or_else(|| error(format_args!("cannot stack {output} along dimension {dimension}")))?;
             let before = Size::all(slice).take(dimension).chain([Size::of(first, dimension)]);
             array_of(slice.element_type(), before.chain(Size::all(slice).skip(dimension)))
         };
-        let mut results = outputs.iter().map(stacked).chain(next.iter().cloned().map(Ok)).collect::<Inferred<Vec<_>>>()?;
+        let mut results =
+            outputs.iter().map(stacked).chain(next.iter().cloned().map(Ok)).collect::<Inferred<Vec<_>>>()?;
         Ok(if result.is_tuple() { Shape::tuple(results) } else { results.remove(0) })
     }
 

@@ -30,13 +30,26 @@ impl Site<'_> {
         let Convolution { window, dimensions: labels, batch_group_count, .. } = convolution;
         let (input, kernel) = (self.dense(0, convolution.sparsity[0])?, self.dense(1, convolution.sparsity[1])?);
         let rank = window.len() + 2;
-        require!(input.rank() == rank && kernel.rank() == rank, "has a window of {} dimensions for {input} and {kernel}", window.len());
+        require!(
+            input.rank() == rank && kernel.rank() == rank,
+            "has a window of {} dimensions for {input} and {kernel}",
+            window.len()
+        );
         for (what, ends, spatial) in [
             ("the input's labels", [labels.input_batch, labels.input_feature], &labels.input_spatial),
-            ("the kernel's labels", [labels.kernel_input_feature, labels.kernel_output_feature], &labels.kernel_spatial),
+            (
+                "the kernel's labels",
+                [labels.kernel_input_feature, labels.kernel_output_feature],
+                &labels.kernel_spatial,
+            ),
             ("the result's labels", [labels.output_batch, labels.output_feature], &labels.output_spatial),
         ] {
-            require!(spatial.len() == window.len(), "has {} spatial dimensions in {what}, but {} in its window", spatial.len(), window.len());
+            require!(
+                spatial.len() == window.len(),
+                "has {} spatial dimensions in {what}, but {} in its window",
+                spatial.len(),
+                window.len()
+            );
             require_dimensions(what, ends.iter().chain(spatial), rank)?;
         }
         check_groups(convolution, &input, &kernel)?;
@@ -45,8 +58,13 @@ impl Site<'_> {
         sizes[labels.output_feature] = Size::of(&kernel, labels.kernel_output_feature);
         for (number, window) in window.iter().enumerate() {
             let fits = Size::of(&kernel, labels.kernel_spatial[number]).agrees(Size::Static(window.size));
-            require!(fits, "has a window of {} along spatial dimension {number}, unlike its kernel {kernel}", window.size);
-            sizes[labels.output_spatial[number]] = window_count(Size::of(&input, labels.input_spatial[number]), window)?;
+            require!(
+                fits,
+                "has a window of {} along spatial dimension {number}, unlike its kernel {kernel}",
+                window.size
+            );
+            sizes[labels.output_spatial[number]] =
+                window_count(Size::of(&input, labels.input_spatial[number]), window)?;
         }
         array_of(product_type(self.declared, &input, &kernel), sizes)
     }
@@ -58,11 +76,14 @@ impl Site<'_> {
         };
         let shape = self.operands[position];
         let Some([Shape::Array(values), Shape::Array(positions)]) = shape.as_tuple() else {
-            return Err(error(format_args!("needs values and positions as sparse operand {position}, but has {shape}")));
+            return Err(error(format_args!(
+                "needs values and positions as sparse operand {position}, but has {shape}"
+            )));
         };
         require!(positions.element_type().is_integer(), "needs integer positions, but has {positions}");
         require_dimensions("its sparsity", &[dimension], values.rank())?;
-        let fits = (1..=block_size).contains(&non_zero_count) && stride > 0 && values.dims()[dimension] % non_zero_count == 0;
+        let fits =
+            (1..=block_size).contains(&non_zero_count) && stride > 0 && values.dims()[dimension] % non_zero_count == 0;
         require!(fits, "cannot store {values} with a sparsity of {non_zero_count} in {block_size}");
         let mut dims = values.dims().to_vec();
         dims[dimension] = (dims[dimension] / non_zero_count).saturating_mul(block_size);
@@ -78,8 +99,15 @@ fn check_groups(convolution: &Convolution, input: &ArrayShape, kernel: &ArraySha
     let (batch, outputs) = (input.dims()[labels.input_batch], kernel.dims()[labels.kernel_output_feature]);
     let read = Size::of(kernel, labels.kernel_input_feature).map(|it| it.saturating_mul(by_feature as i128))?;
     let features = Size::of(input, labels.input_feature);
-    require!(features.agrees(read), "has {features} features in {input}, but {by_feature} groups of {kernel} read {read}");
-    require!(outputs % (by_feature * by_batch) == 0, "cannot cut {outputs} output features into {} groups", by_feature * by_batch);
+    require!(
+        features.agrees(read),
+        "has {features} features in {input}, but {by_feature} groups of {kernel} read {read}"
+    );
+    require!(
+        outputs % (by_feature * by_batch) == 0,
+        "cannot cut {outputs} output features into {} groups",
+        by_feature * by_batch
+    );
     require!(batch % by_batch == 0, "cannot cut a batch of {batch} into {by_batch} groups");
     Ok(())
 }
@@ -93,7 +121,9 @@ fn window_counts(operand: &ArrayShape, window: &[WindowDimension]) -> Inferred<V
 fn window_count(size: Size, window: &WindowDimension) -> Inferred<Size> {
     let steps = [window.size, window.stride, window.window_dilation, window.base_dilation];
     require!(!steps.contains(&0), "needs a window whose sizes, strides and dilations are positive");
-    let dilated = |count: i128, step: usize| if count == 0 { 0 } else { (count - 1).saturating_mul(step as i128).saturating_add(1) };
+    let dilated = |count: i128, step: usize| {
+        if count == 0 { 0 } else { (count - 1).saturating_mul(step as i128).saturating_add(1) }
+    };
     let padding = i128::from(window.padding_low) + i128::from(window.padding_high);
     let padded = size.map(|size| dilated(size, window.base_dilation).saturating_add(padding).max(0))?;
     let span = dilated(window.size as i128, window.window_dilation);

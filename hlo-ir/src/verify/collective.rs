@@ -7,7 +7,10 @@ use crate::infer::{Inferred, require};
 use crate::{Collective, CollectiveKind, Computation, GroupMode, Instruction, Module, Op, ReplicaGroups, Shape};
 
 pub(super) fn check_members(module: &Module, collective: &Collective) -> Inferred<()> {
-    require!(!collective.use_global_device_ids || collective.channel_id.is_some(), "has `use_global_device_ids` without a channel");
+    require!(
+        !collective.use_global_device_ids || collective.channel_id.is_some(),
+        "has `use_global_device_ids` without a channel"
+    );
     let id_count = id_count(module, collective.group_mode());
     if collective.kind == CollectiveKind::Permute {
         return check_pairs(collective, id_count);
@@ -54,8 +57,13 @@ fn check_lists(kind: CollectiveKind, groups: &[Vec<usize>], id_count: Option<usi
     if let Some(pair) = ids.windows(2).find(|pair| pair[0] == pair[1]) {
         require!(false, "has the id {} twice in its groups", pair[0]);
     }
-    let (highest, bound) = (ids[ids.len() - 1], if kind == CollectiveKind::Broadcast { id_count } else { Some(ids.len()) });
-    require!(bound.is_none_or(|bound| highest < bound), "has the id {highest} in its groups, but there are {}", bound.unwrap_or(0));
+    let (highest, bound) =
+        (ids[ids.len() - 1], if kind == CollectiveKind::Broadcast { id_count } else { Some(ids.len()) });
+    require!(
+        bound.is_none_or(|bound| highest < bound),
+        "has the id {highest} in its groups, but there are {}",
+        bound.unwrap_or(0)
+    );
     Ok(ids.len())
 }
 
@@ -64,7 +72,11 @@ fn check_pairs(collective: &Collective, id_count: Option<usize>) -> Inferred<()>
     let mut uses = FxHashMap::<_, usize>::default();
     for end in collective.pairs.iter().flat_map(|&(source, target)| [("source", source), ("target", target)]) {
         let (role, id) = end;
-        require!(id_count.is_none_or(|count| id < count), "has the {role} {id}, but there are {} ids", id_count.unwrap_or(0));
+        require!(
+            id_count.is_none_or(|count| id < count),
+            "has the {role} {id}, but there are {} ids",
+            id_count.unwrap_or(0)
+        );
         let count = uses.entry(end).or_default();
         *count += 1;
         require!(*count <= allowed, "has the {role} {id} too often");
@@ -73,7 +85,12 @@ fn check_pairs(collective: &Collective, id_count: Option<usize>) -> Inferred<()>
 }
 
 /// Checks that a well-shaped collective cuts or joins as many parts as a group has members.
-pub(super) fn check_parts(module: &Module, computation: &Computation, instruction: &Instruction, collective: &Collective) -> Inferred<()> {
+pub(super) fn check_parts(
+    module: &Module,
+    computation: &Computation,
+    instruction: &Instruction,
+    collective: &Collective,
+) -> Inferred<()> {
     let mode = collective.group_mode();
     let per_id = if mode == GroupMode::CrossReplicaAndPartition { module.config().partition_count } else { Some(1) };
     let ids = collective.groups.group_size().or(id_count(module, mode));
@@ -91,12 +108,18 @@ pub(super) fn check_parts(module: &Module, computation: &Computation, instructio
                 let gathers = collective.kind == CollectiveKind::AllGather;
                 let (part, whole) = if gathers { (operand(position), result) } else { (result, operand(position)) };
                 let fits = part.dims()[dimension].checked_mul(members) == Some(whole.dims()[dimension]);
-                require!(fits, "has groups of {members}, but {whole} is not {members} of {part} along dimension {dimension}");
+                require!(
+                    fits,
+                    "has groups of {members}, but {whole} is not {members} of {part} along dimension {dimension}"
+                );
             }
         }
         (CollectiveKind::AllToAll, Some(dimension)) => {
             let whole = operand(0);
-            require!(whole.dims()[dimension].is_multiple_of(members), "cannot cut dimension {dimension} of {whole} in {members}");
+            require!(
+                whole.dims()[dimension].is_multiple_of(members),
+                "cannot cut dimension {dimension} of {whole} in {members}"
+            );
         }
         (CollectiveKind::AllToAll, None) => {
             let count = instruction.operands().len();
@@ -104,7 +127,10 @@ pub(super) fn check_parts(module: &Module, computation: &Computation, instructio
         }
         (CollectiveKind::RaggedAllToAll, _) => {
             let offsets = operand(2);
-            require!(offsets.dims()[0].is_multiple_of(members), "has groups of {members}, which cannot share {offsets} evenly");
+            require!(
+                offsets.dims()[0].is_multiple_of(members),
+                "has groups of {members}, which cannot share {offsets} evenly"
+            );
         }
         _ => {}
     }

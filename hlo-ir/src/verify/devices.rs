@@ -11,7 +11,11 @@ pub(super) fn check_sharding(module: &Module, sharding: &Sharding, shape: &Shape
     require!(shape.is_tuple(), "has a tuple sharding for {shape}");
     let leaf_count = shape.leaf_count();
     // XLA gives an empty tuple one sharding, or none.
-    require!(leaves.len() == leaf_count || leaf_count == 0 && leaves.len() == 1, "has {} shardings for the {leaf_count} parts of {shape}", leaves.len());
+    require!(
+        leaves.len() == leaf_count || leaf_count == 0 && leaves.len() == 1,
+        "has {} shardings for the {leaf_count} parts of {shape}",
+        leaves.len()
+    );
     leaves.iter().zip(shape.leaves()).try_for_each(|(sharding, leaf)| check_leaf(sharding, leaf, partition_count))
 }
 
@@ -30,7 +34,10 @@ fn check_leaf(sharding: &Sharding, shape: &Shape, partition_count: Option<usize>
         }
         ShardingKind::Named(named) => {
             let count = named.dimensions.len();
-            require!(count == 0 || rank.is_none_or(|rank| rank == count), "has a sharding of {count} dimensions for {shape}");
+            require!(
+                count == 0 || rank.is_none_or(|rank| rank == count),
+                "has a sharding of {count} dimensions for {shape}"
+            );
             check_mesh(&named.mesh, partition_count)?;
             let others = [&named.replicated_axes, &named.unreduced_axes, &named.manual_axes];
             check_axes(&named.mesh, named.dimensions.iter().map(|it| &it.axes).chain(others).flatten())
@@ -46,7 +53,11 @@ fn check_leaf(sharding: &Sharding, shape: &Shape, partition_count: Option<usize>
 
 /// Checks that `devices` holds `count` distinct ids, all below `bound`.
 pub(super) fn check_device_list(devices: &DeviceList, count: usize, bound: Option<usize>) -> Inferred<()> {
-    require!(count > 0 && count < usize::MAX && devices.len() == count, "lists {} devices for {count} places", devices.len());
+    require!(
+        count > 0 && count < usize::MAX && devices.len() == count,
+        "lists {} devices for {count} places",
+        devices.len()
+    );
     let highest = match devices {
         DeviceList::Iota { dims, permutation } => {
             require!(dims.len() == permutation.len(), "transposes the devices {dims:?} by {permutation:?}");
@@ -77,7 +88,10 @@ pub(super) fn check_axes<'a>(mesh: &Mesh, axes: impl Iterator<Item = &'a AxisRef
         let (name, whole) = (&mesh.axes[axis].name, mesh.axes[axis].size);
         let (before, size) = sub_axis.unwrap_or((1, whole));
         let end = before.saturating_mul(size);
-        require!(end > 0 && whole % end == 0, "takes the part ({before}){size} of axis '{name}', whose size is {whole}");
+        require!(
+            end > 0 && whole % end == 0,
+            "takes the part ({before}){size} of axis '{name}', whose size is {whole}"
+        );
         spans.push((axis, before, end));
     }
     spans.sort_unstable();

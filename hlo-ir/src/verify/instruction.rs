@@ -4,7 +4,9 @@ use smallvec::SmallVec;
 
 use super::{Verifier, collective, devices};
 use crate::infer::{Inferred, require, require_dimensions};
-use crate::{Computation, ComputationId, Instruction, InstructionId, Layout, MAX_RANK, Module, Op, Opcode, Shape, infer_shape};
+use crate::{
+    Computation, ComputationId, Instruction, InstructionId, Layout, MAX_RANK, Module, Op, Opcode, Shape, infer_shape,
+};
 
 impl Verifier<'_> {
     pub(super) fn check_instruction(&mut self, owner: ComputationId, id: InstructionId) {
@@ -36,7 +38,11 @@ fn check_shape(module: &Module, computation: &Computation, instruction: &Instruc
     require!(inferred.is_compatible(declared), "yields {inferred}, but is declared as {declared}");
     if let Some(flags) = &instruction.annotations().parameter_replication {
         let leaf_count = declared.leaf_count();
-        require!(flags.len() == leaf_count, "has {} `parameter_replication` flags for {leaf_count} arrays", flags.len());
+        require!(
+            flags.len() == leaf_count,
+            "has {} `parameter_replication` flags for {leaf_count} arrays",
+            flags.len()
+        );
     }
     Ok(())
 }
@@ -69,7 +75,12 @@ fn check_partner(computation: &Computation, instruction: &Instruction) -> Inferr
     };
     match (instruction.op(), before.op()) {
         (Op::AsyncUpdate | Op::AsyncDone | Op::CollectiveDone(_) | Op::CopyDone, start) => {
-            require!(continues(opcode, start.opcode()), "cannot end `{}`, which is `{}`", before.name(), start.opcode());
+            require!(
+                continues(opcode, start.opcode()),
+                "cannot end `{}`, which is `{}`",
+                before.name(),
+                start.opcode()
+            );
         }
         (Op::SendDone(done), Op::Send(start)) | (Op::RecvDone(done), Op::Recv(start)) => {
             require!(done == start, "and `{}` differ in their channel or their other side", before.name());

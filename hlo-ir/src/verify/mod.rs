@@ -91,7 +91,12 @@ impl Verifier<'_> {
     fn in_instruction(&mut self, owner: ComputationId, id: InstructionId, outcome: Inferred<()>) {
         if let Err(error) = outcome {
             let (computation, instruction) = (&self.module[owner], &self.module[owner][id]);
-            let message = format!("`{}` in `{}`: `{}` {error}", instruction.name(), computation.name(), instruction.op().opcode());
+            let message = format!(
+                "`{}` in `{}`: `{}` {error}",
+                instruction.name(),
+                computation.name(),
+                instruction.op().opcode()
+            );
             self.problems.push(Problem { computation: Some(owner), instruction: Some(id), message });
         }
     }

@@ -41,7 +41,8 @@ impl Verifier<'_> {
     pub(super) fn check_structure(&mut self, id: ComputationId) {
         let computation = &self.module[id];
         self.in_computation(id, check_parameters(computation));
-        let before = |it: InstructionId| computation[it].operands().iter().chain(computation[it].control_predecessors());
+        let before =
+            |it: InstructionId| computation[it].operands().iter().chain(computation[it].control_predecessors());
         // Readers and builders mostly add operands first, which rules out a cycle.
         if !computation.iter().all(|(it, _)| before(it).all(|&earlier| earlier < it)) {
             for (late, early) in out_of_order(computation, &computation.post_order()) {
@@ -59,16 +60,26 @@ impl Verifier<'_> {
         let (mut outputs, mut arguments) = (FxHashSet::default(), FxHashSet::default());
         let mut claim = |parameter: usize, index: &[usize]| -> Inferred<&Shape> {
             let part = entry.parameters().get(parameter).and_then(|&it| entry[it].shape().at(index));
-            require!(arguments.insert((parameter, index.to_vec())), "gives away part {index:?} of parameter {parameter} twice");
-            part.ok_or_else(|| error(format_args!("gives away part {index:?} of parameter {parameter}, which does not exist")))
+            require!(
+                arguments.insert((parameter, index.to_vec())),
+                "gives away part {index:?} of parameter {parameter} twice"
+            );
+            part.ok_or_else(|| {
+                error(format_args!("gives away part {index:?} of parameter {parameter}, which does not exist"))
+            })
         };
         for Alias { output, parameter, parameter_index, .. } in &config.aliases {
             self.in_module(claim(*parameter, parameter_index).and_then(|argument| {
                 let result = entry.result_shape().at(output);
-                let result = result.ok_or_else(|| error(format_args!("aliases part {output:?} of its result, which does not exist")))?;
+                let result = result.ok_or_else(|| {
+                    error(format_args!("aliases part {output:?} of its result, which does not exist"))
+                })?;
                 require!(outputs.insert(output), "aliases part {output:?} of its result twice");
                 let fits = argument.leaves().map(Shape::size_bytes).eq(result.leaves().map(Shape::size_bytes));
-                require!(fits, "aliases the result {result} with {argument} in parameter {parameter}, whose size differs");
+                require!(
+                    fits,
+                    "aliases the result {result} with {argument} in parameter {parameter}, whose size differs"
+                );
                 Ok(())
             }));
         }
@@ -98,7 +109,11 @@ fn check_schedule(computation: &Computation, schedule: &[InstructionId]) -> Infe
         return Err(error(format_args!("does not schedule `{}`", missing.name())));
     }
     out_of_order(computation, schedule).first().map_or(Ok(()), |&(late, early)| {
-        Err(error(format_args!("schedules `{}` before `{}`, which it depends on", computation[late].name(), computation[early].name())))
+        Err(error(format_args!(
+            "schedules `{}` before `{}`, which it depends on",
+            computation[late].name(),
+            computation[early].name()
+        )))
     })
 }
 

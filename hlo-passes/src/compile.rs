@@ -80,7 +80,10 @@ impl Stage {
             Self::Propagated => Pipeline::new(),
             Self::Partitioned => Pipeline::new(),
             Self::Optimized => Pipeline::new(),
-            Self::Scheduled => Pipeline::new(),
+            Self::Scheduled => Pipeline::new()
+                .then(crate::layout::LAYOUT_ASSIGNMENT)
+                .then(crate::copies::COPY_INSERTION)
+                .then(crate::schedule::MemoryScheduler),
         }
     }
 }

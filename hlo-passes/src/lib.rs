@@ -5,11 +5,15 @@
 
 #![forbid(unsafe_code)]
 
+mod collectives;
 mod compile;
+mod copies;
 mod error;
+mod layout;
 mod pass;
 mod pipeline;
 mod registry;
+mod schedule;
 
 pub use compile::{CompileOptions, Stage, compile};
 pub use error::PassError;

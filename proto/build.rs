@@ -1,3 +1,31 @@
-//! Compiles the schema.
+//! Compiles the schema into Rust types, and into a descriptor for reading protobuf text.
 
-fn main() {}
+use std::error::Error;
+use std::path::PathBuf;
+
+use prost::Message;
+
+/// The messages that XLA writes into every instruction. Boxing the others keeps an instruction small.
+const USUAL_FIELDS: [&str; 3] = ["shape", "frontend_attributes", "statistics_viz"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=schema");
+    let mut schema = protox::compile(["module.proto"], ["schema"])?;
+
+    let mut config = prost_build::Config::new();
+    config.btree_map(["."]).extern_path(".xla.LiteralProto", "crate::LiteralProto");
+    let messages = schema.file.iter().flat_map(|file| &file.message_type);
+    for field in messages.filter(|it| it.name() == "HloInstructionProto").flat_map(|it| &it.field) {
+        let single_message = field.r#type().as_str_name() == "TYPE_MESSAGE"
+            && field.label().as_str_name() != "LABEL_REPEATED"
+            && field.oneof_index.is_none();
+        if single_message && !USUAL_FIELDS.contains(&field.name()) {
+            config.boxed(format!(".xla.HloInstructionProto.{}", field.name()));
+        }
+    }
+    config.compile_fds(schema.clone())?;
+
+    schema.file.iter_mut().for_each(|file| file.source_code_info = None);
+    let directory = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("cargo sets OUT_DIR")?);
+    Ok(std::fs::write(directory.join("schema.bin"), schema.encode_to_vec())?)
+}

@@ -141,6 +141,11 @@ impl Computation {
         self.schedule.as_deref()
     }
 
+    /// The order in which writers list the instructions: the schedule, unless edits have left it incomplete.
+    pub(crate) fn writing_order(&self) -> Vec<InstructionId> {
+        self.schedule.clone().filter(|it| it.len() == self.live_count).unwrap_or_else(|| self.post_order())
+    }
+
     /// Fixes the order in which the instructions run, or frees it.
     pub fn set_schedule(&mut self, schedule: Option<Vec<InstructionId>>) {
         self.schedule = schedule;

@@ -84,6 +84,10 @@ impl Instruction {
         self.name.as_deref().unwrap_or_else(|| self.op.opcode().name())
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        self.name.is_some()
+    }
+
     /// Renames the instruction.
     pub fn set_name(&mut self, name: impl Into<Arc<str>>) {
         self.name = Some(name.into());

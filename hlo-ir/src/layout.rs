@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Dims;
+use crate::{Dims, ElementType};
 
 /// The memory layout of an array.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,6 +26,23 @@ pub struct LayoutDetails {
     pub memory_space: i64,
     /// The packed width of an element, or 0 for its natural one.
     pub element_size_in_bits: i64,
+    /// The sizes of each level of tiles, outermost first. [`LayoutDetails::COMBINE`] may stand for a size.
+    pub tiles: Vec<Vec<i64>>,
+    /// The number of elements is padded to a multiple of this, where there is one above 1.
+    pub tail_padding_alignment: Option<i64>,
+    /// Dimensions that are cut between memories, each with the indices at which it is cut.
+    pub splits: Vec<(usize, Vec<i64>)>,
+    /// The bytes ahead of the elements that hold dynamic sizes.
+    pub dynamic_metadata_prefix_bytes: i64,
+    /// The type of the indices of a sparse array.
+    pub index_type: Option<ElementType>,
+    /// The type of the pointers of a sparse array.
+    pub pointer_type: Option<ElementType>,
+}
+
+impl LayoutDetails {
+    /// `*` in a tile: the dimension is merged with the next before tiling.
+    pub const COMBINE: i64 = i64::MIN;
 }
 
 impl Layout {

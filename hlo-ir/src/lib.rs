@@ -16,6 +16,7 @@
 
 #![forbid(unsafe_code)]
 
+mod admit;
 mod annotations;
 mod builder;
 mod computation;
@@ -28,11 +29,17 @@ mod instruction;
 mod layout;
 mod literal;
 mod module;
+mod names;
 mod op;
+mod read;
+mod read_error;
 mod scalar;
 mod shape;
 mod sharding;
+mod sharding_domain;
+mod source;
 mod verify;
+mod wire;
 
 pub use annotations::{Annotations, Metadata};
 pub use builder::{Builder, Operand};
@@ -45,9 +52,13 @@ pub use infer::{ShapeError, infer_shape};
 pub use instruction::Instruction;
 pub use layout::{Layout, LayoutDetails};
 pub use literal::{Literal, NativeElement};
-pub use module::{Alias, Module, ModuleConfig};
+pub use module::{Alias, Module, ModuleConfig, Signature};
 pub use op::*;
+pub use read::{ModuleFile, read};
+pub use read_error::ReadError;
 pub use scalar::Scalar;
 pub use shape::{ArrayShape, Dims, MAX_RANK, Shape, ShapeIndex};
 pub use sharding::{NamedDimension, NamedSharding, ShardGroup, Sharding, ShardingKind, SubgroupKind, Tiling};
+pub use sharding_domain::ShardingDomain;
+pub use source::SourceLocation;
 pub use verify::{Problem, VerifyError, verify};

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
-use crate::{Computation, ComputationId, ShapeIndex};
+use hlo_proto as proto;
+
+use crate::{Computation, ComputationId, Shape, ShapeIndex, Sharding};
 
 /// A program: computations, of which one is the entry.
 #[derive(Clone, Debug)]
@@ -30,6 +33,39 @@ pub struct ModuleConfig {
     pub donors: Vec<(usize, ShapeIndex)>,
     /// Hints from the framework.
     pub frontend_attributes: BTreeMap<String, String>,
+    /// The layouts in which the caller passes arguments and takes the result, where the entry's own differ.
+    /// [`Module::entry_signature`] combines the two.
+    pub entry_layout: Option<Signature>,
+    /// For each parameter, or for all at once, whether propagation may choose its sharding.
+    pub propagate_to_parameters: Vec<bool>,
+    /// For each element of the result, or for all at once, whether propagation may choose its sharding.
+    pub propagate_to_output: Vec<bool>,
+    /// In a partitioned module, the sharding that each parameter had.
+    pub parameter_shardings: Vec<Sharding>,
+    /// In a partitioned module, the sharding that the result had.
+    pub output_sharding: Option<Sharding>,
+    /// Whether a parameter that is returned as it is may share its memory with the result.
+    pub alias_passthrough_parameters: bool,
+    /// The call stacks that metadata point into. Readers have checked its ids.
+    pub(crate) stack_frames: Option<Arc<proto::StackFrameIndexProto>>,
+    /// The fields of the module's proto that mean nothing here and are only handed on.
+    pub(crate) carried: Option<Arc<proto::HloModuleProto>>,
+}
+
+/// The shapes of the parameters and the result of a computation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signature {
+    /// The parameters, by number.
+    pub parameters: Vec<Shape>,
+    /// The result.
+    pub result: Shape,
+}
+
+impl Signature {
+    pub(crate) fn of(computation: &Computation) -> Self {
+        let parameters = computation.parameters().iter().map(|&id| computation[id].shape().clone()).collect();
+        Self { parameters, result: computation.result_shape().clone() }
+    }
 }
 
 /// One entry of `input_output_alias`.
@@ -114,6 +150,22 @@ impl Module {
 
     pub(crate) fn has_entry(&self) -> bool {
         self.entry.is_some_and(|entry| self.contains(entry))
+    }
+
+    /// The entry's parameters and result, in the layouts that the caller uses.
+    ///
+    /// A shape of [`ModuleConfig::entry_layout`] counts for as long as it is compatible with the entry's.
+    pub fn entry_signature(&self) -> Signature {
+        let mut signature = Signature::of(self.entry());
+        if let Some(wanted) = &self.config.entry_layout {
+            let parameters = signature.parameters.iter_mut().zip(&wanted.parameters);
+            for (shape, wanted) in parameters.chain([(&mut signature.result, &wanted.result)]) {
+                if shape.is_compatible(wanted) {
+                    shape.clone_from(wanted);
+                }
+            }
+        }
+        signature
     }
 
     /// Whether the entry has a fixed order.

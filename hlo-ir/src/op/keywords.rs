@@ -1,5 +1,12 @@
 //! Attributes whose value is one of a few words.
 
+/// What readers and writers need of any such attribute.
+pub(crate) trait Keyword: Copy + Default + 'static {
+    const VALUES: &[Self];
+    fn word(self) -> &'static str;
+    fn number(self) -> i32;
+}
+
 macro_rules! keywords {
     ($($(#[$doc:meta])* $name:ident { $first:ident $first_word:literal $first_number:literal,
         $($variant:ident $word:literal $number:literal,)* })*) => {$(
@@ -23,6 +30,18 @@ macro_rules! keywords {
             /// The value that HLO text calls `word`, in any case.
             pub fn from_name(word: &str) -> Option<Self> {
                 Self::ALL.iter().copied().find(|it| it.name().eq_ignore_ascii_case(word))
+            }
+        }
+
+        impl Keyword for $name {
+            const VALUES: &[Self] = Self::ALL;
+
+            fn word(self) -> &'static str {
+                self.name()
+            }
+
+            fn number(self) -> i32 {
+                self as i32
             }
         }
     )*};

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod collective;
+pub(crate) mod declaration;
 mod keywords;
 mod table;
 
@@ -10,6 +11,7 @@ pub use attributes::{
     PadDimension, PrecisionConfig, RaggedDot, Scatter, SliceDimension, Sparsity, Transfer, WindowDimension,
 };
 pub use collective::{Collective, CollectiveKind, GroupMode};
+pub(crate) use keywords::Keyword;
 pub use keywords::{
     ApiVersion, ComparisonType, ConvolutionKind, CustomCallSchedule, Direction, DotAlgorithm, FftType, FusionKind,
     PaddingType, Precision, RngAlgorithm, RngDistribution, TransposeKind,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::declaration::Blank;
 use super::{
     Collective, CollectiveKind, ComparisonType, Convolution, CustomCall, Direction, Domain, Dot, FftType, FusionKind,
     Gather, OutputAlias, PadDimension, RaggedDot, RngAlgorithm, RngDistribution, Scatter, SliceDimension, Transfer,
@@ -94,6 +95,18 @@ macro_rules! ops {
         }
 
         impl Op {
+            /// The op that a reader starts from, before it has seen any attribute.
+            pub(crate) fn blank(opcode: Opcode) -> Self {
+                match opcode {
+                    Opcode::Unary(op) => Self::Unary(op),
+                    Opcode::Binary(op) => Self::Binary(op),
+                    Opcode::Collective(kind) => Self::Collective(Box::new(Collective::new(kind))),
+                    Opcode::CollectiveStart(kind) => Self::CollectiveStart(Box::new(Collective::new(kind))),
+                    Opcode::CollectiveDone(kind) => Self::CollectiveDone(kind),
+                    $(Opcode::$variant => Self::$variant $((<$payload>::blank()))? $({ $($field: Blank::blank(),)* })?,)*
+                }
+            }
+
             /// The op without its attributes.
             pub fn opcode(&self) -> Opcode {
                 match self {

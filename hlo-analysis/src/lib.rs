@@ -2,9 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod comparison;
 mod device_groups;
+mod evaluator;
 
+pub use comparison::{Comparison, Mismatch, Tolerance, compare};
 pub use device_groups::{DeviceGroups, GroupError};
+pub use evaluator::{EvaluationError, Evaluator, evaluate};
 
 mod target;
 

@@ -1,0 +1,40 @@
+//! Why an evaluation ends without a value.
+
+use hlo_ir::{Instruction, VerifyError};
+
+use crate::GroupError;
+
+/// Why the evaluator has no result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what each variant and field is")]
+pub enum EvaluationError {
+    #[error(transparent)]
+    Invalid(#[from] VerifyError),
+    #[error("the module runs on {expected} devices, but there are arguments for {found}")]
+    DeviceCount { expected: usize, found: usize },
+    #[error("the module takes {expected} arguments, but {found} were given")]
+    ArgumentCount { expected: usize, found: usize },
+    #[error("argument {number} should be {expected}, but is {found}")]
+    ArgumentShape { number: usize, expected: String, found: String },
+    #[error("`{instruction}`: the evaluator cannot run {what}")]
+    Unsupported { instruction: String, what: String },
+    #[error("`{instruction}`: {reason}")]
+    Failed { instruction: String, reason: String },
+    #[error("`{instruction}`: {reason}")]
+    Groups { instruction: String, reason: GroupError },
+    #[error("deadlock: device {device} waits in `{instruction}` for device {peer}, which {peer_state}")]
+    Deadlock { device: usize, instruction: String, peer: usize, peer_state: String },
+    #[error("`{instruction}`: loops went round more than {limit} times")]
+    IterationLimit { instruction: String, limit: u64 },
+}
+
+impl EvaluationError {
+    pub(super) fn unsupported(instruction: &Instruction, what: impl Into<String>) -> Self {
+        Self::Unsupported { instruction: instruction.name().into(), what: what.into() }
+    }
+
+    pub(super) fn failed(instruction: &Instruction, reason: impl Into<String>) -> Self {
+        Self::Failed { instruction: instruction.name().into(), reason: reason.into() }
+    }
+}

@@ -1,0 +1,116 @@
+//! The reference evaluator: slow, plain, and independent of the passes and the runtime that it checks.
+//!
+//! Inside, every array is row-major and has its *run-time* dimensions, so ops take the sizes of their results from
+//! their operands and need to know nothing of bounds.
+
+mod array;
+mod batch_norm;
+mod collective;
+mod complex;
+mod convolution;
+mod custom_call;
+mod dot;
+mod dynamic;
+mod element;
+mod error;
+mod fft;
+mod function;
+mod indexing;
+mod integer;
+mod linear_algebra;
+mod lock_step;
+mod machine;
+mod movement;
+mod number;
+mod operation;
+mod random;
+mod real;
+mod reduction;
+mod scan;
+mod sort;
+mod window;
+
+use hlo_ir::{Computation, InstructionId, Literal, Module};
+
+pub(crate) use dynamic::strip_padding;
+pub use error::EvaluationError;
+use machine::{Device, Run};
+
+type Result<T, E = EvaluationError> = std::result::Result<T, E>;
+
+/// Runs `module` with the default options; see [`Evaluator::run`].
+pub fn evaluate(module: &Module, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
+    Evaluator::new(module).run(arguments)
+}
+
+/// Computes what a module means.
+///
+/// Every op rounds its result to its element type, however narrow. Sums, dots, convolutions, transforms and
+/// factorisations work in 64-bit floats and round once. Results are row-major.
+#[derive(Clone, Copy, Debug)]
+pub struct Evaluator<'m> {
+    module: &'m Module,
+    iteration_limit: Option<u64>,
+}
+
+impl<'m> Evaluator<'m> {
+    /// An evaluator of `module`. Making one costs nothing.
+    pub fn new(module: &'m Module) -> Self {
+        Self { module, iteration_limit: None }
+    }
+
+    /// The same evaluator, failing once the `while` loops of a run have gone round `limit` times in all.
+    #[must_use]
+    pub fn with_iteration_limit(mut self, limit: u64) -> Self {
+        self.iteration_limit = Some(limit);
+        self
+    }
+
+    /// Verifies and runs the module, from each device's arguments to each device's result.
+    ///
+    /// Devices are in replica-major order. A module that is not partitioned yet runs as the global program that it
+    /// describes, on one device for each replica. Devices that would wait for each other for ever are an error.
+    pub fn run(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
+        hlo_ir::verify(self.module)?;
+        let run = Run::new(self.module, self.iteration_limit);
+        check_arguments(self.module.entry(), run.device_count(), arguments)?;
+        let arguments = arguments.iter().map(|it| it.iter().map(dynamic::strip_padding).collect());
+        let shape = self.module.entry().result_shape();
+        Ok(lock_step::run(&run, arguments)?.iter().map(|result| dynamic::pad_to_bounds(result, shape)).collect())
+    }
+
+    /// The value of one verified instruction on these operands, as for constant folding.
+    ///
+    /// `computation` need not be in the module, but whatever the instruction calls must be. Anything that depends on
+    /// the device, such as a collective, an id or `rng`, is an error, also inside a called computation.
+    pub fn instruction(&self, computation: &Computation, id: InstructionId, operands: &[Literal]) -> Result<Literal> {
+        let instruction = &computation[id];
+        let fits = |(&id, value): (&InstructionId, &Literal)| computation[id].shape().is_compatible(value.shape());
+        if operands.len() != instruction.operands().len() || !instruction.operands().iter().zip(operands).all(fits) {
+            return Err(EvaluationError::failed(instruction, "the values given do not have its operands' shapes"));
+        }
+        let run = Run::new(self.module, self.iteration_limit);
+        let operands = operands.iter().map(dynamic::strip_padding).collect();
+        let result = Device::new(&run, None).instruction(computation, id, operands)?;
+        Ok(dynamic::pad_to_bounds(&result, instruction.shape()))
+    }
+}
+
+fn check_arguments(entry: &Computation, device_count: usize, arguments: &[Vec<Literal>]) -> Result<()> {
+    if arguments.len() != device_count {
+        return Err(EvaluationError::DeviceCount { expected: device_count, found: arguments.len() });
+    }
+    for arguments in arguments {
+        if arguments.len() != entry.parameters().len() {
+            return Err(EvaluationError::ArgumentCount { expected: entry.parameters().len(), found: arguments.len() });
+        }
+        for (number, (&parameter, argument)) in entry.parameters().iter().zip(arguments).enumerate() {
+            let (expected, found) = (entry[parameter].shape(), argument.shape());
+            if !expected.is_compatible(found) {
+                let (expected, found) = (expected.to_string(), found.to_string());
+                return Err(EvaluationError::ArgumentShape { number, expected, found });
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! What a pass is, and what it is told.
 
 use std::ops::{BitOr, BitOrAssign};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use hlo_analysis::Target;
 use hlo_ir::Module;
@@ -29,12 +30,23 @@ pub struct Context {
     pub target: Target,
     /// Whether a rewrite may change where an infinity, a NaN or the sign of a zero occurs.
     pub fast_math: bool,
+    warnings: Arc<Mutex<Vec<String>>>,
 }
 
 impl Context {
     /// Exact arithmetic on `target`.
     pub fn new(target: Target) -> Self {
-        Self { target, fast_math: false }
+        Self { target, fast_math: false, warnings: Arc::default() }
+    }
+
+    /// Tells the user of something that is right but costly. A pipeline puts it in its report.
+    pub fn warn(&self, message: String) {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(message);
+    }
+
+    /// The warnings since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Report {
     pub passes: Vec<PassReport>,
     /// The first pass of each fixed point that stopped at its limit of rounds. The module is right all the same.
     pub unsettled: Vec<String>,
+    /// What the passes found right but costly, for the user to read.
+    pub warnings: Vec<String>,
 }
 
 /// One run of one pass.
@@ -82,7 +84,8 @@ impl Pipeline {
         options: &CompileOptions,
         observer: &mut dyn FnMut(&PassReport, &Module),
     ) -> Result<Report, PassError> {
-        let context = Context { target: options.target.clone(), fast_math: options.fast_math };
+        let mut context = Context::new(options.target.clone());
+        context.fast_math = options.fast_math;
         let mut run = Run { module, context, options, observer, report: Report::default() };
         run.begin()?;
         for step in &self.steps {
@@ -91,6 +94,7 @@ impl Pipeline {
                 Step::FixedPoint { passes, round_limit } => run.fixed_point(passes, *round_limit)?,
             }
         }
+        run.report.warnings = run.context.take_warnings();
         Ok(run.report)
     }
 

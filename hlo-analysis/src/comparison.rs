@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hlo_ir::{Dims, Literal, Scalar, Shape, ShapeIndex};
+use hlo_ir::{Dims, FloatFormat, Literal, Module, Scalar, Shape, ShapeIndex};
 use num_complex::Complex64;
 
 /// How far a floating-point element may be from the wanted one: the sum of three allowances.
@@ -26,6 +26,15 @@ impl Tolerance {
     /// A tolerance with these allowances.
     pub const fn new(atol: f64, rtol: f64, ntol: f64) -> Self {
         Self { atol, rtol, ntol }
+    }
+
+    /// What two right ways of running `module` should meet: at the scale of each array, agreement in half the digits
+    /// of the coarsest floating-point type that the module uses.
+    pub fn for_module(module: &Module) -> Self {
+        let instructions = module.iter().flat_map(|(_, computation)| computation.iter());
+        let formats =
+            instructions.filter_map(|(_, it)| it.shape().as_array()?.element_type().real_part().float_format());
+        Self::new(0.0, 0.0, formats.map(FloatFormat::epsilon).fold(0.0, f64::max).sqrt().min(0.25))
     }
 }
 
@@ -160,13 +169,6 @@ impl fmt::Display for Mismatch {
         match self {
             Self::Shape { got, want, .. } => write!(f, ": got {got}, want {want}"),
             Self::Elements { differing, total, index, got, want, .. } => {
-                let [got, want] = [got, want].map(|it| match it {
-                    Scalar::Pred(value) => value.to_string(),
-                    Scalar::Signed(value) => value.to_string(),
-                    Scalar::Unsigned(value) => value.to_string(),
-                    Scalar::Float(value) => format!("{value:?}"),
-                    Scalar::Complex(value) => format!("({:?}, {:?})", value.re, value.im),
-                });
                 write!(f, ": {differing} of {total} elements differ; at {index:?} got {got}, want {want}")
             }
         }

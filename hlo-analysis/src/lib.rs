@@ -2,13 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod arrangement;
 mod comparison;
 mod device_groups;
 mod evaluator;
 
+pub use arrangement::{ArgumentError, Arrangement};
 pub use comparison::{Comparison, Mismatch, Tolerance, compare};
 pub use device_groups::{DeviceGroups, GroupError};
-pub use evaluator::{EvaluationError, Evaluator, evaluate};
+pub use evaluator::{EvaluationError, Evaluator, evaluate, strip_padding};
 
 mod target;
 

@@ -140,6 +140,19 @@ impl From<usize> for Scalar {
     }
 }
 
+/// For people to read: the shortest digits that name the value as an `f64`.
+impl std::fmt::Display for Scalar {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Pred(value) => write!(f, "{value}"),
+            Self::Signed(value) => write!(f, "{value}"),
+            Self::Unsigned(value) => write!(f, "{value}"),
+            Self::Float(value) => write!(f, "{value:?}"),
+            Self::Complex(value) => write!(f, "({:?}, {:?})", value.re, value.im),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,3 +1,58 @@
-//! The `hlo` command line.
+//! The `hlo` command line: arguments, files and exit codes. The libraries do the work.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod arrays;
+mod commands;
+mod compile_options;
+mod device;
+mod input;
+mod output;
+mod status;
+mod suite;
+mod units;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use commands::{bench, e2e, opt, run};
+use status::Status;
+
+/// Compiles, runs and checks HLO modules.
+#[derive(Parser)]
+#[command(name = "hlo", version, after_help = Status::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    E2e(e2e::E2e),
+    Run(run::Run),
+    Opt(opt::Opt),
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::E2e(command) => command.execute(),
+        Command::Run(command) => command.execute(),
+        Command::Opt(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+    };
+    outcome.unwrap_or_else(|error| report(&error)).into()
+}
+
+fn report(error: &anyhow::Error) -> Status {
+    // A reader such as `head` that has seen enough is no fault.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe) {
+        return Status::Fine;
+    }
+    // There is nowhere left to report a failure to write this.
+    let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    Status::of(error)
+}

@@ -41,8 +41,8 @@ pub(super) fn crop_pairs(left: &mut Literal, right: &mut Literal, pairs: impl It
     }
 }
 
-/// A value from outside as the evaluator holds it.
-pub(crate) fn strip_padding(value: &Literal) -> Literal {
+/// `value` with each array row-major and cut from its bounds to its run-time sizes.
+pub fn strip_padding(value: &Literal) -> Literal {
     match value.shape() {
         Shape::Tuple(_) => Literal::tuple(value.as_tuple().unwrap_or_default().iter().map(strip_padding)),
         Shape::Array(shape) | Shape::Buffer(shape) => {

@@ -32,7 +32,7 @@ mod window;
 
 use hlo_ir::{Computation, InstructionId, Literal, Module};
 
-pub(crate) use dynamic::strip_padding;
+pub use dynamic::strip_padding;
 pub use error::EvaluationError;
 use machine::{Device, Run};
 

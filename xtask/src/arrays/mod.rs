@@ -1,0 +1,141 @@
+//! Arrays in numpy's files and in safetensors.
+
+mod npy;
+
+use std::io::{Cursor, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use hlo_ir::{ArrayShape, ElementType, Literal};
+use safetensors::{Dtype, SafeTensors};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::input::read_bytes;
+
+/// A row-major, little-endian array from a file.
+pub struct StoredArray {
+    /// `None` for the opaque elements that numpy writes for types it lacks, such as `bf16`.
+    element_type: Option<ElementType>,
+    dims: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl StoredArray {
+    /// The array as a value of `shape`, or with a `device_count` as one for each index of its first dimension.
+    pub fn into_literals(self, shape: &ArrayShape, device_count: Option<usize>) -> Result<Vec<Literal>> {
+        let dims: Vec<_> = device_count.iter().chain(shape.dims()).copied().collect();
+        let note = if device_count.is_some() { " (the first counts devices)" } else { "" };
+        ensure!(self.dims == dims, "its dimensions should be {dims:?}{note}, but are {:?}", self.dims);
+        let stored = ArrayShape::new(self.element_type.unwrap_or(shape.element_type()), shape.dims());
+        let (count, size) = (device_count.unwrap_or(1), stored.size_bytes());
+        ensure!(count.checked_mul(size) == Some(self.bytes.len()), "its elements have not the size of {stored}'s");
+        let parts = (0..count).filter_map(|at| Literal::from_bytes(stored.clone(), &self.bytes[at * size..][..size]));
+        parts.map(|part| convert(part, shape)).collect()
+    }
+}
+
+/// Numbers are rounded to a floating-point type, but must fit any other exactly.
+fn convert(array: Literal, shape: &ArrayShape) -> Result<Literal> {
+    let (from, to) = (array.array_shape().element_type(), shape.element_type());
+    if from == to {
+        return Ok(array);
+    }
+    if !to.is_complex() && (from.is_complex() || from.is_float() && !to.is_float()) {
+        bail!("its elements should be {to}, but are {from}");
+    }
+    if let Some((least, greatest)) = to.integer_range() {
+        let mut values = (0..shape.element_count()).filter_map(|position| array.get(position).as_integer());
+        if let Some(value) = values.find(|value| !(least..=greatest).contains(value)) {
+            bail!("it holds {value}, which {to} cannot");
+        }
+    }
+    Ok(Literal::from_fn(shape.clone(), |position| array.get(position)))
+}
+
+/// The arrays in a file, with their names where the format has any. The format is told by content.
+pub fn read(path: &Path) -> Result<Vec<(Option<String>, StoredArray)>> {
+    let bytes = read_bytes(path)?;
+    let arrays = if bytes.starts_with(npy::MAGIC) {
+        npy::decode(&bytes).map(|array| vec![(None, array)])
+    } else if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"PK\x05\x06") {
+        read_npz(&bytes).context("a damaged .npz file")
+    } else {
+        read_safetensors(&bytes)
+    };
+    arrays.with_context(|| path.display().to_string())
+}
+
+fn read_npz(bytes: &[u8]) -> Result<Vec<(Option<String>, StoredArray)>> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes))?;
+    let entry = |number| {
+        let (mut file, mut bytes) = (archive.by_index(number)?, Vec::new());
+        file.read_to_end(&mut bytes)?;
+        let name = String::from_utf8_lossy(file.name_raw()).trim_end_matches(".npy").to_owned();
+        let array = npy::decode(&bytes).with_context(|| format!("`{name}`"))?;
+        Ok((Some(name), array))
+    };
+    (0..ZipArchive::new(Cursor::new(bytes))?.len()).map(entry).collect()
+}
+
+fn read_safetensors(bytes: &[u8]) -> Result<Vec<(Option<String>, StoredArray)>> {
+    let file = SafeTensors::deserialize(bytes).context("not a whole .npy, .npz or .safetensors file")?;
+    let entry = |(name, tensor): (&str, safetensors::tensor::TensorView)| {
+        let element_type = element_type_of(tensor.dtype());
+        ensure!(element_type.is_some(), "`{name}` has the packed type {}, which is not supported", tensor.dtype());
+        Ok((
+            Some(name.to_owned()),
+            StoredArray { element_type, dims: tensor.shape().into(), bytes: tensor.data().into() },
+        ))
+    };
+    file.iter().map(entry).collect()
+}
+
+fn element_type_of(dtype: Dtype) -> Option<ElementType> {
+    Some(match dtype {
+        Dtype::BOOL => ElementType::Pred,
+        Dtype::I8 => ElementType::S8,
+        Dtype::I16 => ElementType::S16,
+        Dtype::I32 => ElementType::S32,
+        Dtype::I64 => ElementType::S64,
+        Dtype::U8 => ElementType::U8,
+        Dtype::U16 => ElementType::U16,
+        Dtype::U32 => ElementType::U32,
+        Dtype::U64 => ElementType::U64,
+        Dtype::F8_E4M3 => ElementType::F8E4M3Fn,
+        Dtype::F8_E4M3FNUZ => ElementType::F8E4M3Fnuz,
+        Dtype::F8_E5M2 => ElementType::F8E5M2,
+        Dtype::F8_E5M2FNUZ => ElementType::F8E5M2Fnuz,
+        Dtype::F8_E8M0 => ElementType::F8E8M0Fnu,
+        Dtype::BF16 => ElementType::Bf16,
+        Dtype::F16 => ElementType::F16,
+        Dtype::F32 => ElementType::F32,
+        Dtype::F64 => ElementType::F64,
+        Dtype::C64 => ElementType::C64,
+        _ => return None,
+    })
+}
+
+/// The arrays of a result as `.npy` files, from each device's result. `stacked` adds a dimension that counts devices.
+pub fn encode_leaves(results: &[Literal], stacked: bool) -> Result<Vec<Vec<u8>>> {
+    let is_array = |leaf: &&Literal| leaf.shape().as_array().is_some();
+    let leaves: Vec<Vec<_>> = results.iter().map(|it| it.leaves().into_iter().filter(is_array).collect()).collect();
+    let encode = |number: usize| {
+        let parts: Vec<_> = leaves.iter().map(|leaves| hlo_analysis::strip_padding(leaves[number])).collect();
+        let alike = parts.iter().all(|part| part.shape().is_compatible(parts[0].shape()));
+        ensure!(alike, "result {number} differs in size between devices, which one numpy array cannot hold");
+        Ok(npy::encode(&parts, stacked))
+    };
+    (0..leaves[0].len()).map(encode).collect()
+}
+
+/// An `.npz` archive of `.npy` files, named as `numpy.savez` names them.
+pub fn encode_npz(files: &[Vec<u8>]) -> Result<Vec<u8>> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (number, file) in files.iter().enumerate() {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        archive.start_file(format!("arr_{number}.npy"), options.large_file(file.len() >= u32::MAX as usize))?;
+        archive.write_all(file)?;
+    }
+    Ok(archive.finish()?.into_inner())
+}

@@ -1,0 +1,64 @@
+//! `hlo bench`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Args;
+use hlo_analysis::Arrangement;
+
+use crate::arguments::ArgumentFlags;
+use crate::device::DeviceFlags;
+use crate::input::Input;
+use crate::status::Status;
+use crate::units;
+
+/// Time compiling and running a module
+#[derive(Args)]
+pub struct Bench {
+    /// The runs to time, after one to warm up
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    device: DeviceFlags,
+    #[command(flatten)]
+    arguments: ArgumentFlags,
+}
+
+impl Bench {
+    pub fn execute(self) -> Result<Status> {
+        let file = self.input.read_verified()?;
+        let arguments = self.arguments.load(&file, &Arrangement::new(&file.module))?;
+        let program = self.device.load(file.module)?;
+        let mut times = program.time(&arguments, self.repeat as usize)?;
+        times.sort();
+        let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+        let (fastest, slowest) = (times[0], times[times.len() - 1]);
+
+        let mut out = std::io::stdout().lock();
+        if self.json {
+            let report = serde_json::json!({
+                "compile_seconds": program.compile_time.as_secs_f64(),
+                "run_seconds": median.as_secs_f64(),
+                "fastest_run_seconds": fastest.as_secs_f64(),
+                "slowest_run_seconds": slowest.as_secs_f64(),
+                "runs": times.len(),
+                "temp_bytes": program.temp_bytes(),
+                "instructions": program.instruction_count,
+            });
+            writeln!(out, "{report}")?;
+        } else {
+            let [compile, median, fastest, slowest] = [program.compile_time, median, fastest, slowest].map(units::time);
+            writeln!(out, "compile  {compile}, to {} instructions", program.instruction_count)?;
+            writeln!(out, "run      {median}, the median of {} from {fastest} to {slowest}", times.len())?;
+            if let Some(bytes) = program.temp_bytes() {
+                writeln!(out, "memory   {} on each device, without arguments and results", units::size(bytes))?;
+            }
+        }
+        Ok(Status::Fine)
+    }
+}

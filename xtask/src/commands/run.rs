@@ -1,0 +1,100 @@
+//! `hlo run`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use hlo_analysis::Arrangement;
+use hlo_ir::Literal;
+use hlo_proto::Message;
+
+use crate::arguments::ArgumentFlags;
+use crate::device::DeviceFlags;
+use crate::input::Input;
+use crate::status::Status;
+use crate::{arrays, output};
+
+/// How many elements of each array are printed.
+const SHOWN_ELEMENTS: usize = 16;
+
+/// Run a module, and print or write its result
+#[derive(Args)]
+pub struct Run {
+    /// Write the result here: a LiteralProto (.pb), or numpy's .npz or .npy [default: print a summary]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    device: DeviceFlags,
+    #[command(flatten)]
+    arguments: ArgumentFlags,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Proto,
+    Npz,
+    Npy,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<Status> {
+        let format = self.output.as_deref().map(Format::of).transpose()?;
+        let file = self.input.read_verified()?;
+        let arrangement = Arrangement::new(&file.module);
+        let arguments = self.arguments.load(&file, &arrangement)?;
+        let results = self.device.load(file.module)?.run(&arguments)?;
+        match self.output.zip(format) {
+            Some((path, format)) => output::write_file(&path, &format.encode(results, &arrangement)?)?,
+            None => print(&results, &arrangement)?,
+        }
+        Ok(Status::Fine)
+    }
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self> {
+        Ok(match output::extension(path) {
+            "pb" => Self::Proto,
+            "npz" => Self::Npz,
+            "npy" => Self::Npy,
+            _ => bail!("{}: the name of a result must end in .pb, .npz or .npy", path.display()),
+        })
+    }
+
+    fn encode(self, results: Vec<Literal>, arrangement: &Arrangement) -> Result<Vec<u8>> {
+        let files = || arrays::encode_leaves(&results, arrangement.device_count().is_some());
+        match self {
+            Self::Proto => Ok(arrangement.join(results).to_proto().encode_to_vec()),
+            Self::Npz => arrays::encode_npz(&files()?),
+            Self::Npy => match <[_; 1]>::try_from(files()?) {
+                Ok([file]) => Ok(file),
+                Err(files) => bail!("a .npy file holds one array, but the result has {}; write .npz", files.len()),
+            },
+        }
+    }
+}
+
+fn print(results: &[Literal], arrangement: &Arrangement) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    for (device, result) in results.iter().enumerate() {
+        let owner = arrangement.device_count().map(|_| format!("device {device} ")).unwrap_or_default();
+        for (path, leaf) in result.shape().leaf_indices().iter().zip(result.leaves()) {
+            let path: String = path.iter().map(|step| format!("[{step}]")).collect();
+            let leaf = hlo_analysis::strip_padding(leaf);
+            writeln!(out, "{owner}result{path}: {}{}", leaf.shape(), first_elements(&leaf))?;
+        }
+    }
+    Ok(())
+}
+
+fn first_elements(leaf: &Literal) -> String {
+    let Some(shape) = leaf.shape().as_array() else {
+        return String::new();
+    };
+    let shown = (0..shape.element_count().min(SHOWN_ELEMENTS)).map(|position| leaf.get(position).to_string());
+    let more = (shape.element_count() > SHOWN_ELEMENTS).then(|| "...".to_owned());
+    format!(" {{{}}}", shown.chain(more).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,61 @@
+//! The flags that steer the compiler.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use hlo_analysis::Target;
+use hlo_passes::{CompileOptions, Pipeline, Stage};
+
+/// Which passes to run.
+#[derive(Args, Clone, Default)]
+#[command(about = None, long_about = None)]
+pub struct Passes {
+    /// Run these passes, in this order
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "stage", help_heading = "Compiling")]
+    passes: Vec<String>,
+    /// Compile up to imported, propagated, partitioned, optimized or scheduled
+    #[arg(long, help_heading = "Compiling")]
+    stage: Option<Stage>,
+}
+
+impl Passes {
+    /// The whole pipeline.
+    pub fn all() -> Self {
+        Self { passes: Vec::new(), stage: Some(Stage::Scheduled) }
+    }
+
+    /// `None` where neither passes nor a stage were asked for.
+    pub fn pipeline(&self) -> Result<Option<Pipeline>> {
+        Ok(match self.stage {
+            Some(stage) => Some(Pipeline::for_stage(stage)),
+            None if self.passes.is_empty() => None,
+            None => Some(Pipeline::from_names(&self.passes)?),
+        })
+    }
+}
+
+/// How to run passes.
+#[derive(Args, Clone, Default)]
+#[command(about = None, long_about = None)]
+pub struct CompileFlags {
+    /// Allow rewrites that change where an infinity, a NaN or a clamp occurs
+    #[arg(long, help_heading = "Compiling")]
+    fast_math: bool,
+    /// Verify the module after every pass
+    #[arg(long, help_heading = "Compiling")]
+    verify_each: bool,
+    /// Write the module's text here after every pass that changes it
+    #[arg(long, value_name = "FOLDER", help_heading = "Compiling")]
+    dump: Option<PathBuf>,
+}
+
+impl CompileFlags {
+    pub fn options(&self, target: Target) -> CompileOptions {
+        let mut options = CompileOptions::new(target);
+        options.fast_math = self.fast_math;
+        options.verify_each = self.verify_each;
+        options.dump_directory.clone_from(&self.dump);
+        options
+    }
+}

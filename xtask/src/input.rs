@@ -1,0 +1,97 @@
+//! Reading a module, and saying which devices it is for.
+
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use hlo_ir::ModuleFile;
+use serde::Deserialize;
+
+/// More devices than any machine has. The bound keeps a mistyped count from exhausting memory.
+const DEVICE_LIMIT: usize = 1 << 20;
+
+/// A module and its devices.
+#[derive(Args)]
+pub struct Input {
+    /// HLO text, or an HloModuleProto, HloProto or HloSnapshot, binary or protobuf text; `-` is standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub grid: Grid,
+}
+
+impl Input {
+    pub fn read(&self) -> Result<ModuleFile> {
+        self.grid.read(&self.file)
+    }
+
+    pub fn read_verified(&self) -> Result<ModuleFile> {
+        self.grid.read_verified(&self.file)
+    }
+}
+
+/// The devices that a module is for, where they are not what it says itself.
+#[derive(Args, Clone, Copy, Debug, Default, Deserialize)]
+#[command(about = None, long_about = None)]
+#[serde(default)]
+pub struct Grid {
+    /// The number of replicas [default: what the module says, or 1]
+    #[arg(long, value_name = "R", help_heading = "Devices")]
+    replicas: Option<NonZeroUsize>,
+    /// The number of partitions [default: what the module or its shardings say, or 1]
+    #[arg(long, value_name = "P", help_heading = "Devices")]
+    partitions: Option<NonZeroUsize>,
+    /// The module's shapes are already those of one partition
+    #[arg(long, help_heading = "Devices")]
+    partitioned: bool,
+}
+
+impl Grid {
+    /// This grid, with `fallback` for whatever it leaves open.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            replicas: self.replicas.or(fallback.replicas),
+            partitions: self.partitions.or(fallback.partitions),
+            partitioned: self.partitioned || fallback.partitioned,
+        }
+    }
+
+    /// The module in `path`, for this grid.
+    pub fn read(self, path: &Path) -> Result<ModuleFile> {
+        let mut file = hlo_ir::read(&read_bytes(path)?).with_context(|| path.display().to_string())?;
+        let config = file.module.config_mut();
+        config.replica_count = self.replicas.map(NonZeroUsize::get).or(config.replica_count);
+        config.partition_count = self.partitions.map(NonZeroUsize::get).or(config.partition_count);
+        config.partitioned |= self.partitioned;
+        let (replicas, partitions) = (file.module.replica_count(), file.module.partition_count());
+        ensure!(
+            (1..=DEVICE_LIMIT).contains(&file.module.device_count()),
+            "{}: {replicas} replicas of {partitions} partitions are not from 1 to {DEVICE_LIMIT} devices",
+            path.display()
+        );
+        Ok(file)
+    }
+
+    /// As [`Grid::read`], for a module that is to run: it must be valid on the devices that it will have.
+    pub fn read_verified(self, path: &Path) -> Result<ModuleFile> {
+        let mut file = self.read(path)?;
+        let config = file.module.config_mut();
+        config.replica_count.get_or_insert(1);
+        if config.partitioned {
+            config.partition_count.get_or_insert(1);
+        }
+        hlo_ir::verify(&file.module).with_context(|| path.display().to_string())?;
+        Ok(file)
+    }
+}
+
+/// The contents of a file, or of standard input for `-`.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    if path != Path::new("-") {
+        return std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    Ok(bytes)
+}

@@ -1,0 +1,32 @@
+//! Exit statuses.
+
+use std::process::ExitCode;
+
+use hlo_analysis::EvaluationError;
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Fine = 0,
+    CheckFailed = 1,
+    BadInput = 2,
+    DeviceFailed = 3,
+}
+
+impl Status {
+    pub const HELP: &str = "Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 a device or a peer failed.";
+
+    /// What goes wrong while a valid module runs is the device's failure; all else is the input's.
+    pub fn of(error: &anyhow::Error) -> Self {
+        match error.downcast_ref() {
+            Some(EvaluationError::Deadlock { .. } | EvaluationError::Failed { .. }) => Self::DeviceFailed,
+            _ => Self::BadInput,
+        }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}

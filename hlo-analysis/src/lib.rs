@@ -6,6 +6,8 @@ mod arrangement;
 mod comparison;
 mod device_groups;
 mod evaluator;
+#[doc(hidden)]
+pub mod testing;
 
 pub use arrangement::{ArgumentError, Arrangement};
 pub use comparison::{Comparison, Mismatch, Tolerance, compare};

@@ -243,6 +243,20 @@ impl Computation {
         }
     }
 
+    /// Gives a new instruction all its control predecessors at once, in time that is linear in their number.
+    pub(crate) fn set_control_predecessors(
+        &mut self,
+        id: InstructionId,
+        predecessors: impl IntoIterator<Item = InstructionId>,
+    ) {
+        for before in predecessors {
+            if self[before].control_successors().last() != Some(&id) {
+                self[before].control.get_or_insert_default().successors.push(id);
+                self[id].control.get_or_insert_default().predecessors.push(before);
+            }
+        }
+    }
+
     /// Drops the control edge from `before` to `after`, if there is one.
     pub fn remove_control_edge(&mut self, before: InstructionId, after: InstructionId) {
         if let Some(edges) = &mut self[before].control {

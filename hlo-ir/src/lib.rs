@@ -38,6 +38,7 @@ mod shape;
 mod sharding;
 mod sharding_domain;
 mod source;
+mod text;
 mod verify;
 mod wire;
 
@@ -61,4 +62,5 @@ pub use shape::{ArrayShape, Dims, MAX_RANK, Shape, ShapeIndex};
 pub use sharding::{NamedDimension, NamedSharding, ShardGroup, Sharding, ShardingKind, SubgroupKind, Tiling};
 pub use sharding_domain::ShardingDomain;
 pub use source::SourceLocation;
+pub use text::parse_module;
 pub use verify::{Problem, VerifyError, verify};

@@ -99,6 +99,11 @@ impl Module {
         &self.name
     }
 
+    /// Renames the module.
+    pub fn set_name(&mut self, name: impl Into<String>) {
+        self.name = name.into();
+    }
+
     /// What the module says about itself as a whole.
     pub fn config(&self) -> &ModuleConfig {
         &self.config

@@ -22,7 +22,12 @@ pub struct ModuleFile {
 /// # Errors
 /// If the bytes are none of these, or are cut short, or describe no well-formed module.
 pub fn read(bytes: &[u8]) -> Result<ModuleFile, ReadError> {
-    read_binary(bytes, Wrapping::of_binary(bytes))
+    match std::str::from_utf8(bytes) {
+        Ok(text) if !bytes.iter().take(4096).any(|byte| matches!(byte, 0x12 | 0x1a)) => {
+            Ok(ModuleFile { module: crate::parse_module(text)?, arguments: None, result: None })
+        }
+        _ => read_binary(bytes, Wrapping::of_binary(bytes)),
+    }
 }
 
 /// The message that a proto is. Each holds the one before it as its field 1.

@@ -278,9 +278,12 @@ impl fmt::Display for ArrayShape {
     }
 }
 
-/// As in HLO text, without layouts.
+/// As in HLO text, without layouts. `{:#}` has them.
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            return f.write_str(&crate::text::with_layouts(self));
+        }
         match self {
             Self::Array(array) => array.fmt(f),
             Self::Buffer(array) => write!(f, "b({array})"),

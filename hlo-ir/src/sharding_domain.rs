@@ -33,6 +33,6 @@ impl DomainMetadata for ShardingDomain {
     }
 
     fn to_text(&self) -> String {
-        self.sharding.as_ref().map_or_else(|| "{}".into(), |it| format!("{it:?}"))
+        self.sharding.as_ref().map_or_else(|| "{}".into(), Sharding::to_string)
     }
 }

@@ -492,6 +492,20 @@ impl Op {
         Self::Constant(Box::new(value))
     }
 
+    /// The op that older dumps call `name`. Each direction of a comparison once had an opcode of its own.
+    pub(crate) fn from_old_name(name: &str) -> Option<Self> {
+        let direction = match name {
+            "equal-to" => Direction::Eq,
+            "not-equal-to" => Direction::Ne,
+            "greater-than-or-equal-to" => Direction::Ge,
+            "greater-than" => Direction::Gt,
+            "less-than-or-equal-to" => Direction::Le,
+            "less-than" => Direction::Lt,
+            _ => return None,
+        };
+        Some(Self::Compare { direction, comparison_type: None })
+    }
+
     /// A reshape of an array with static dimensions.
     pub const RESHAPE: Self = Self::Reshape { inferred_dimension: None };
 

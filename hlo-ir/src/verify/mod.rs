@@ -55,9 +55,29 @@ pub struct Problem {
     pub message: String,
 }
 
+/// The problems that an error prints.
+const SHOWN: usize = 50;
+
+impl VerifyError {
+    /// The same error with a line and a caret under each message, if `bytes` are the HLO text that the module was
+    /// [`read`](crate::read) from. The text is parsed again, so that a valid module pays nothing for places.
+    #[must_use]
+    pub fn in_file(mut self, name: &str, bytes: &[u8]) -> Self {
+        let Ok(text) = std::str::from_utf8(bytes) else {
+            return self;
+        };
+        let places = crate::text::parse_with_places(text).map(|(_, places)| places).unwrap_or_default();
+        for problem in self.problems.iter_mut().take(SHOWN) {
+            if let Some(place) = problem.computation.and_then(|id| places.point_at(text, id, problem.instruction)) {
+                problem.message += &place.in_file(name).to_string();
+            }
+        }
+        self
+    }
+}
+
 impl fmt::Display for VerifyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 50;
         for (number, problem) in self.problems.iter().take(SHOWN).enumerate() {
             write!(f, "{}{}", if number == 0 { "" } else { "\n" }, problem.message)?;
         }

@@ -101,7 +101,7 @@ fn import_computation<'a>(
             Ok(imported.calling(called))
         });
         ids[position] = computation.add(imported.map_err(|message| in_instruction(position, message))?);
-        predecessors.iter().for_each(|&before| computation.add_control_edge(before, ids[position]));
+        computation.set_control_predecessors(ids[position], predecessors.iter().copied());
     }
     let find = |id: i64, what: &str| {
         positions.find_in(wire, id).map(|it| ids[it]).map_err(|message| in_computation(format!("{what}: {message}")))

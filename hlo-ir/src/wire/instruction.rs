@@ -101,26 +101,13 @@ impl<'a> InstructionImporter<'a> {
 fn import_op(wire: &HloInstructionProto) -> Checked<Op> {
     let mut op = match Opcode::from_name(&wire.opcode) {
         Some(opcode) => Op::blank(opcode),
-        None => return old_comparison(&wire.opcode).ok_or_else(|| format!("the opcode `{}` is unknown", wire.opcode)),
+        None => {
+            return Op::from_old_name(&wire.opcode).ok_or_else(|| format!("the opcode `{}` is unknown", wire.opcode));
+        }
     };
     let mut importer = AttributeImporter { wire, outcome: Ok(()) };
     declare(&mut op, &mut importer);
     importer.outcome.map(|()| op)
-}
-
-/// Each direction once had an opcode of its own.
-fn old_comparison(opcode: &str) -> Option<Op> {
-    use crate::Direction::{Eq, Ge, Gt, Le, Lt, Ne};
-    let direction = match opcode {
-        "equal-to" => Eq,
-        "not-equal-to" => Ne,
-        "greater-than-or-equal-to" => Ge,
-        "greater-than" => Gt,
-        "less-than-or-equal-to" => Le,
-        "less-than" => Lt,
-        _ => return None,
-    };
-    Some(Op::Compare { direction, comparison_type: None })
 }
 
 /// Cuts the sizes of an in-place permute into one list for each slice of each input.

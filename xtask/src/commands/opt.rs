@@ -53,7 +53,8 @@ impl Opt {
             Some(path) if output::extension(&path) == "pb" => {
                 output::write_file(&path, &module.to_proto().encode_to_vec())?;
             }
-            _ => anyhow::bail!("only `-o NAME.pb` is available"),
+            Some(path) => output::write_file(&path, module.to_text().as_bytes())?,
+            None => std::io::stdout().write_all(module.to_text().as_bytes())?,
         }
         Ok(Status::Fine)
     }

@@ -34,6 +34,14 @@ impl Callees {
         }
     }
 
+    /// Every key under which a callee may stand.
+    pub fn keys(self) -> Vec<&'static str> {
+        match self {
+            Self::Fixed(keys) => keys.to_vec(),
+            Self::Listed { list, short } => [short, &[list]].concat(),
+        }
+    }
+
     /// Whether `opcode` can call `count` computations.
     pub fn check(opcode: Opcode, count: usize) -> Checked {
         if let Self::Fixed(keys) = Self::of(opcode) {

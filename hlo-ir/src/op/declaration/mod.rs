@@ -16,6 +16,7 @@ pub(crate) use blank::Blank;
 pub(crate) use callees::Callees;
 
 use super::Op;
+use crate::text::Text;
 use crate::wire::Wire;
 
 /// When an attribute appears in text.
@@ -47,7 +48,7 @@ pub(crate) struct FloatBits;
 
 /// Something that goes through the attributes of an op.
 pub(crate) trait Visitor {
-    fn visit<S, T: Wire<W>, W>(&mut self, attribute: Attribute<W>, value: &mut T);
+    fn visit<S, T: Text<S> + Wire<W>, W>(&mut self, attribute: Attribute<W>, value: &mut T);
 }
 
 /// Shows `visitor` the attributes of `op`, in the order in which XLA prints them.

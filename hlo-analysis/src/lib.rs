@@ -26,3 +26,7 @@ pub use memory::{
     Allocation, BufferAssignment, BufferError, Dataflow, InPlaceUpdate, Liveness, OperandLeaf, Origin, Output,
     Overwrite, Slice, Value, ValueFlow, ValueId, may_share_operand,
 };
+
+mod trip_count;
+
+pub use trip_count::{LoopCounter, trip_count};

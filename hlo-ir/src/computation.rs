@@ -109,6 +109,11 @@ impl Computation {
         self.iter().map(|(id, _)| id).collect()
     }
 
+    /// The ids of the instructions that were added since [`Computation::id_bound`] was `bound`, ascending.
+    pub fn ids_from(&self, bound: usize) -> impl DoubleEndedIterator<Item = InstructionId> {
+        (bound..self.id_bound()).map(InstructionId::new).filter(|&id| self.contains(id))
+    }
+
     /// All instructions, each after its operands and control predecessors, and otherwise in the order of their ids.
     ///
     /// A cycle, which the verifier reports, is cut at some edge.

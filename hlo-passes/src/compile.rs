@@ -77,9 +77,9 @@ impl Stage {
     fn passes(self) -> Pipeline {
         match self {
             Self::Imported => Pipeline::new(),
-            Self::Propagated => Pipeline::new(),
+            Self::Propagated => Pipeline::new().then(crate::simplify::SIMPLIFY_GLOBAL),
             Self::Partitioned => Pipeline::new(),
-            Self::Optimized => Pipeline::new(),
+            Self::Optimized => Pipeline::new().then(crate::simplify::SIMPLIFY),
             Self::Scheduled => Pipeline::new()
                 .then(crate::layout::LAYOUT_ASSIGNMENT)
                 .then(crate::copies::COPY_INSERTION)

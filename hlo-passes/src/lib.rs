@@ -14,6 +14,7 @@ mod pass;
 mod pipeline;
 mod registry;
 mod schedule;
+mod simplify;
 
 pub use compile::{CompileOptions, Stage, compile};
 pub use error::PassError;

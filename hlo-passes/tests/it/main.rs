@@ -1,0 +1,3 @@
+//! Tests of the passes through their public API.
+
+mod memory;

@@ -30,3 +30,10 @@ pub use memory::{
 mod trip_count;
 
 pub use trip_count::{LoopCounter, trip_count};
+mod cost;
+mod domain_map;
+mod replication;
+
+pub use cost::{Cost, CostModel, Estimate, Link, Speeds, Traffic};
+pub use domain_map::{DomainError, DomainMap, Region};
+pub use replication::{Axis, Replication, ReplicationAnalysis, ReplicationError, ReplicationOptions};

@@ -2,6 +2,8 @@
 
 use hlo_ir::ElementType;
 
+use crate::Speeds;
+
 /// A kind of device, as plain data: the pipeline compiles for this and never sees the device itself.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -21,6 +23,12 @@ pub struct Target {
     pub max_row_elements: usize,
     /// Whether the device runs the LAPACK custom calls itself, rather than needing them expanded into HLO.
     pub native_linear_algebra: bool,
+    /// The most bytes that small collectives are combined to.
+    pub combine_threshold_bytes: usize,
+    /// The fewest bytes for which it pays to run a collective beside other work.
+    pub overlap_min_bytes: usize,
+    /// How fast it computes and communicates.
+    pub speeds: Speeds,
 }
 
 impl Target {
@@ -34,6 +42,9 @@ impl Target {
             matmul_min_products: 512,
             max_row_elements: 1 << 16,
             native_linear_algebra: true,
+            combine_threshold_bytes: 1 << 16,
+            overlap_min_bytes: 1 << 16,
+            speeds: Speeds::host(),
         }
     }
 
@@ -48,6 +59,9 @@ impl Target {
             matmul_min_products: 1 << 15,
             max_row_elements: 1 << 16,
             native_linear_algebra: false,
+            combine_threshold_bytes: 1 << 22,
+            overlap_min_bytes: 0,
+            speeds: Speeds::h100(),
         }
     }
 

@@ -1,11 +1,13 @@
 //! The flags that steer the compiler.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use hlo_analysis::Target;
-use hlo_passes::{CompileOptions, Pipeline, Stage};
+use hlo_ir::Module;
+use hlo_passes::{CompileOptions, Pipeline, Report, Stage};
 
 /// Which passes to run.
 #[derive(Args, Clone, Default)]
@@ -51,6 +53,13 @@ pub struct CompileFlags {
 }
 
 impl CompileFlags {
+    /// Runs `pipeline` on `module`, and prints its warnings.
+    pub fn run(&self, pipeline: &Pipeline, module: &mut Module, target: Target) -> Result<Report> {
+        let report = pipeline.run(module, &self.options(target))?;
+        report.warnings.iter().try_for_each(|warning| writeln!(std::io::stderr(), "warning: {warning}"))?;
+        Ok(report)
+    }
+
     pub fn options(&self, target: Target) -> CompileOptions {
         let mut options = CompileOptions::new(target);
         options.fast_math = self.fast_math;

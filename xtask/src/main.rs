@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{bench, e2e, opt, run};
+use commands::{analyze, bench, e2e, opt, run};
 use status::Status;
 
 /// Compiles, runs and checks HLO modules.
@@ -35,6 +35,8 @@ enum Command {
     Run(run::Run),
     Opt(opt::Opt),
     Bench(bench::Bench),
+    #[command(subcommand)]
+    Analyze(analyze::Analyze),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Opt(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Analyze(command) => command.execute(),
     };
     outcome.unwrap_or_else(|error| report(&error)).into()
 }

@@ -34,7 +34,7 @@ pub struct Opt {
     time_passes: bool,
 }
 
-fn target(name: &str) -> Result<Target> {
+pub fn target(name: &str) -> Result<Target> {
     Target::preset(name).context("there are host and h100")
 }
 
@@ -43,7 +43,7 @@ impl Opt {
         let pipeline = self.passes.pipeline()?;
         let mut module = self.input.read()?.module;
         if let Some(pipeline) = pipeline {
-            let report = pipeline.run(&mut module, &self.compile.options(self.target));
+            let report = self.compile.run(&pipeline, &mut module, self.target);
             let report = report.with_context(|| self.input.file.display().to_string())?;
             if self.time_passes {
                 print_times(&report)?;

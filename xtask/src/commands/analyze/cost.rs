@@ -1,0 +1,72 @@
+//! `hlo analyze cost`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use hlo_analysis::{BufferAssignment, CostModel, Target};
+
+use crate::commands::opt::target;
+use crate::compile_options::{CompileFlags, Passes};
+use crate::input::Input;
+use crate::status::Status;
+use crate::units;
+
+/// Model one device's work, communication and time, as the module stands or after passes
+#[derive(Args)]
+pub struct AnalyzeCost {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+    /// The device to model and to compile for: host or h100
+    #[arg(long, default_value = "host", value_parser = target, help_heading = "Compiling")]
+    target: Target,
+    #[command(flatten)]
+    passes: Passes,
+    #[command(flatten)]
+    compile: CompileFlags,
+}
+
+impl AnalyzeCost {
+    pub fn execute(self) -> Result<Status> {
+        let pipeline = self.passes.pipeline()?;
+        let mut module = self.input.read_verified()?.module;
+        if let Some(pipeline) = pipeline {
+            let report = self.compile.run(&pipeline, &mut module, self.target.clone());
+            report.with_context(|| self.input.file.display().to_string())?;
+        }
+        let estimate = CostModel::new(&module, &self.target.speeds).estimate();
+        let temp_bytes =
+            module.is_scheduled().then(|| BufferAssignment::new(&module).ok()).flatten().map(|it| it.arena_bytes());
+        let (compute, collective_bytes) = (estimate.compute, estimate.collective_bytes.round() as usize);
+
+        let mut out = std::io::stdout().lock();
+        if self.json {
+            let report = serde_json::json!({
+                "flops": compute.flops,
+                "memory_bytes": compute.bytes,
+                "compute_seconds": compute.seconds,
+                "collectives": estimate.collective_count,
+                "collective_bytes": collective_bytes,
+                "communication_seconds": estimate.communication_seconds,
+                "exposed_seconds": estimate.exposed_seconds,
+                "temp_bytes": temp_bytes,
+            });
+            writeln!(out, "{report}")?;
+            return Ok(Status::Fine);
+        }
+        let time = |seconds| units::time(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        let traffic = units::size(compute.bytes as usize);
+        writeln!(out, "compute        {}, for {:.3e} flops and {traffic}", time(compute.seconds), compute.flops)?;
+        writeln!(out, "collectives    {}, which receive {}", estimate.collective_count, units::size(collective_bytes))?;
+        let [whole, exposed] = [estimate.communication_seconds, estimate.exposed_seconds].map(time);
+        writeln!(out, "communication  {whole}, of which {exposed} is exposed")?;
+        if let Some(bytes) = temp_bytes {
+            writeln!(out, "temporaries    {}", units::size(bytes))?;
+        }
+        Ok(Status::Fine)
+    }
+}

@@ -178,6 +178,7 @@ pub(crate) fn op(op: &mut Op, first_operand: Option<&Shape>, operand_count: usiz
             *comparison_type = None;
         }
         Op::Collective(collective) | Op::CollectiveStart(collective) => {
+            require!(collective.channel_id.is_none_or(|id| id >= 0), "the channel's id is negative");
             device_ids(collective.pairs.iter().flat_map(|(source, target)| [source, target]))?;
         }
         Op::CustomCall(call) => {

@@ -2,16 +2,36 @@
 //!
 //! This crate knows nothing of analyses, passes, threads or devices.
 //!
-//! ```
-//! use hlo_ir::{BinaryOp, Computation, ElementType, Instruction, Module, Op, Shape};
+//! A [`Module`] owns [`Computation`]s, and each of those owns [`Instruction`]s, which refer to each other by id. What
+//! an instruction does is its [`Op`]. [`read`] takes a module in any of XLA's formats, [`Builder`] makes new ones,
+//! [`verify`] checks them, and [`Module::to_text`] and [`Module::to_proto`] hand them back to XLA.
 //!
-//! let shape = Shape::array(ElementType::F32, [4]);
-//! let mut entry = Computation::new("square");
-//! let x = entry.add_parameter("x", shape.clone());
-//! let square = entry.add(Instruction::new(Op::Binary(BinaryOp::Multiply), shape, [x, x]));
-//! entry.set_root(square);
-//! let module = Module::new("example", entry);
-//! assert_eq!(module.entry()[x].users(), [square]);
+//! This reads a module, turns `x / 4` into `x * 0.25`, and writes it out again:
+//!
+//! ```
+//! use hlo_ir::{BinaryOp, ElementType, Instruction, Literal, Op};
+//!
+//! let text = "
+//!     HloModule quarter
+//!     ENTRY main {
+//!       x = f32[] parameter(0)
+//!       four = f32[] constant(4)
+//!       ROOT y = f32[] divide(x, four)
+//!     }";
+//! let mut module = hlo_ir::read(text.as_bytes())?.module;
+//!
+//! let entry = module.entry_mut();
+//! let divide = entry.root();
+//! let (x, four) = (entry[divide].operand(0), entry[divide].operand(1));
+//! let quarter = Op::constant(Literal::scalar(ElementType::F32, 0.25));
+//! let quarter = entry.add(Instruction::new(quarter, entry[four].shape().clone(), []).named("quarter"));
+//! entry.replace(four, quarter);
+//! entry[divide].set_op(Op::Binary(BinaryOp::Multiply));
+//! assert_eq!(entry[x].users(), [divide]);
+//!
+//! hlo_ir::verify(&module)?;
+//! assert!(module.to_text().contains("ROOT %y = f32[] multiply(%x, %quarter)"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]

@@ -66,6 +66,13 @@ impl Signature {
         let parameters = computation.parameters().iter().map(|&id| computation[id].shape().clone()).collect();
         Self { parameters, result: computation.result_shape().clone() }
     }
+
+    /// Whether `computation` takes and gives these shapes, in any layouts.
+    pub(crate) fn fits(&self, computation: &Computation) -> bool {
+        let own = Self::of(computation);
+        Shape::tuple(own.parameters).is_compatible(&Shape::tuple(self.parameters.iter().cloned()))
+            && own.result.is_compatible(&self.result)
+    }
 }
 
 /// One entry of `input_output_alias`.

@@ -22,3 +22,6 @@ mod generated {
 pub use generated::*;
 pub use literal::LiteralProto;
 pub use prost::{DecodeError, Message};
+
+/// The schema as an encoded `google.protobuf.FileDescriptorSet`, for tools that work by reflection.
+pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));

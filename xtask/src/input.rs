@@ -4,10 +4,12 @@ use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use hlo_ir::ModuleFile;
+use hlo_ir::{ModuleFile, ReadError};
 use serde::Deserialize;
+
+use crate::source;
 
 /// More devices than any machine has. The bound keeps a mistyped count from exhausting memory.
 const DEVICE_LIMIT: usize = 1 << 20;
@@ -15,20 +17,31 @@ const DEVICE_LIMIT: usize = 1 << 20;
 /// A module and its devices.
 #[derive(Args)]
 pub struct Input {
-    /// HLO text, or an HloModuleProto, HloProto or HloSnapshot, binary or protobuf text; `-` is standard input
+    /// HLO text, or an HloModuleProto, HloProto or HloSnapshot, binary or protobuf text, perhaps compressed
+    /// with gzip or zstd; `-` is standard input
     pub file: PathBuf,
     #[command(flatten)]
     pub grid: Grid,
 }
 
 impl Input {
-    pub fn read(&self) -> Result<ModuleFile> {
-        self.grid.read(&self.file)
+    pub fn read(&self, check: Check) -> Result<ModuleFile> {
+        self.grid.read(&self.file, check)
     }
 
     pub fn read_verified(&self) -> Result<ModuleFile> {
         self.grid.read_verified(&self.file)
     }
+}
+
+/// What a module is held to once it is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    Nothing,
+    /// It must be valid on some devices that the grid allows.
+    Valid,
+    /// It must be valid on the devices that it will run on.
+    Runnable,
 }
 
 /// The devices that a module is for, where they are not what it says itself.
@@ -58,8 +71,12 @@ impl Grid {
     }
 
     /// The module in `path`, for this grid.
-    pub fn read(self, path: &Path) -> Result<ModuleFile> {
-        let mut file = hlo_ir::read(&read_bytes(path)?).with_context(|| path.display().to_string())?;
+    pub fn read(self, path: &Path, check: Check) -> Result<ModuleFile> {
+        let (name, bytes) = (path.display().to_string(), source::module_bytes(path)?);
+        let mut file = hlo_ir::read(&bytes).map_err(|error| match error {
+            ReadError::Syntax { .. } => anyhow!(error.in_file(&name)),
+            _ => anyhow!(error).context(name.clone()),
+        })?;
         let config = file.module.config_mut();
         config.replica_count = self.replicas.map(NonZeroUsize::get).or(config.replica_count);
         config.partition_count = self.partitions.map(NonZeroUsize::get).or(config.partition_count);
@@ -70,19 +87,22 @@ impl Grid {
             "{}: {replicas} replicas of {partitions} partitions are not from 1 to {DEVICE_LIMIT} devices",
             path.display()
         );
+        if check == Check::Runnable {
+            let config = file.module.config_mut();
+            config.replica_count.get_or_insert(1);
+            if config.partitioned {
+                config.partition_count.get_or_insert(1);
+            }
+        }
+        if check != Check::Nothing {
+            hlo_ir::verify(&file.module).map_err(|error| error.in_file(&name, &bytes)).context(name)?;
+        }
         Ok(file)
     }
 
-    /// As [`Grid::read`], for a module that is to run: it must be valid on the devices that it will have.
+    /// As [`Grid::read`], for a module that is to run.
     pub fn read_verified(self, path: &Path) -> Result<ModuleFile> {
-        let mut file = self.read(path)?;
-        let config = file.module.config_mut();
-        config.replica_count.get_or_insert(1);
-        if config.partitioned {
-            config.partition_count.get_or_insert(1);
-        }
-        hlo_ir::verify(&file.module).with_context(|| path.display().to_string())?;
-        Ok(file)
+        self.read(path, Check::Runnable)
     }
 }
 

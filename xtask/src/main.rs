@@ -9,6 +9,7 @@ mod compile_options;
 mod device;
 mod input;
 mod output;
+mod source;
 mod status;
 mod suite;
 mod units;

@@ -4,3 +4,4 @@ mod cost;
 mod evaluator;
 mod random_programs;
 mod replication;
+mod round_trip;

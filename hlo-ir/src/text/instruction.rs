@@ -11,11 +11,11 @@ use super::fault::{Fault, Parsed};
 use super::parse::{Parser, Scope};
 use crate::admit::{self, Checked, MAX_DEPTH, require};
 use crate::{
-    Annotations, Computation, ComputationId, Instruction, InstructionId, Layout, Metadata, Op, Opcode, Shape, Sharding,
-    ShardingKind, infer_shape,
+    Annotations, ArrayShape, Computation, ComputationId, Instruction, InstructionId, Layout, Metadata, Op, Opcode,
+    Shape, Sharding, ShardingKind, infer_shape,
 };
 
-/// The most parts in all the shapes that a text leaves out. Each `tuple(x, x)` doubles the size of a shape.
+/// The most parts in all the shapes and shardings that a text leaves out. Each `tuple(x, x)` doubles the size of a shape.
 const MAX_INFERRED_PARTS: usize = 1 << 24;
 
 /// An instruction that is being read.
@@ -30,7 +30,8 @@ struct Draft<'a> {
     keys: SmallVec<[&'a str; 8]>,
     predecessors: Vec<InstructionId>,
     metadata: Option<Arc<Metadata>>,
-    sharding: Option<Sharding>,
+    /// With the length of its text.
+    sharding: Option<(Sharding, usize)>,
     annotations: Option<Box<Annotations>>,
 }
 
@@ -61,7 +62,8 @@ impl<'a> Parser<'a> {
         if let Some(origin) = draft.annotations.as_ref().and_then(|it| it.origin.as_ref()) {
             admit::origin(origin, &shape).map_err(here)?;
         }
-        let sharding = draft.sharding.map(|it| Arc::new(for_each_leaf(it, &shape)));
+        let sharding = draft.sharding.map(|(it, length)| self.for_each_leaf(it, length, &shape).map(Arc::new));
+        let sharding = sharding.transpose().map_err(here)?;
         let mut instruction = Instruction::new(draft.op, shape, draft.operands).calling(called);
         match name {
             Some(name) => instruction.set_name(name),
@@ -195,13 +197,23 @@ impl<'a> Parser<'a> {
         self.finish(scope, draft.span.clone())
     }
 
+    /// One sharding for a whole tuple stands for one for each leaf, or for the tuple itself if it has none.
+    fn for_each_leaf(&mut self, sharding: Sharding, length: usize, shape: &Shape) -> Checked<Sharding> {
+        if !shape.is_tuple() || matches!(sharding.kind, ShardingKind::Tuple(_)) {
+            return Ok(sharding);
+        }
+        let count = shape.leaf_count().max(1);
+        count_inferred(&mut self.inferred_parts, count.saturating_mul(length))?;
+        Ok(ShardingKind::Tuple(vec![sharding; count]).into())
+    }
+
     fn infer(&mut self, computation: &Computation, draft: &Draft<'_>, called: &[ComputationId]) -> Checked<Shape> {
         let operands: Vec<_> = draft.operands.iter().map(|&id| computation[id].shape()).collect();
         let called: Vec<_> = called.iter().map(|&id| &self.module[id]).collect();
         let shape = infer_shape(&draft.op, &operands, &called, None);
         let shape = shape.map_err(|error| format!("`{}` {error}", draft.op.opcode()))?;
         admit_inferred(&shape, 0, &mut self.inferred_parts)?;
-        Ok(shape)
+        Ok(with_inferred_layout(shape, &draft.op, operands.first().and_then(|it| it.as_array())))
     }
 }
 
@@ -210,16 +222,33 @@ fn blank(opcode: Opcode) -> Op {
     let mut op = Op::blank(opcode);
     match &mut op {
         Op::AsyncStart { execution_thread, .. } => *execution_thread = "main".into(),
+        Op::Scan { is_associative, .. } => *is_associative = Some(false),
         Op::TopK { largest, .. } => *largest = true,
         _ => {}
     }
     op
 }
 
+/// As in XLA, an op that leaves the elements where they are keeps its operand's order of dimensions.
+fn with_inferred_layout(shape: Shape, op: &Op, operand: Option<&ArrayShape>) -> Shape {
+    let Some((array, operand)) = shape.as_array().zip(operand).filter(|(it, operand)| it.rank() == operand.rank())
+    else {
+        return shape;
+    };
+    let order = operand.layout().minor_to_major(operand.rank());
+    let layout = match op {
+        Op::Transpose { permutation } => {
+            Layout::with_order(order.iter().filter_map(|old| permutation.iter().position(|it| it == old)))
+        }
+        _ if op.is_elementwise() || matches!(op, Op::Reverse { .. }) => Layout::with_order(order),
+        _ => return shape,
+    };
+    array.clone().with_layout(layout).into()
+}
+
 /// Holds a shape that was left out to the limits of one that is written.
 fn admit_inferred(shape: &Shape, depth: usize, parts: &mut usize) -> Checked {
-    *parts += 1;
-    require!(*parts <= MAX_INFERRED_PARTS, "the shapes that are left out have more than {MAX_INFERRED_PARTS} parts");
+    count_inferred(parts, 1)?;
     match shape {
         Shape::Tuple(elements) => {
             require!(depth < MAX_DEPTH, "tuples nest more than {MAX_DEPTH} deep");
@@ -230,10 +259,8 @@ fn admit_inferred(shape: &Shape, depth: usize, parts: &mut usize) -> Checked {
     }
 }
 
-/// One sharding for a whole tuple stands for one for each leaf, or for the tuple itself if it has none.
-fn for_each_leaf(sharding: Sharding, shape: &Shape) -> Sharding {
-    if shape.is_tuple() && !matches!(sharding.kind, ShardingKind::Tuple(_)) {
-        return ShardingKind::Tuple(vec![sharding; shape.leaf_count().max(1)]).into();
-    }
-    sharding
+fn count_inferred(parts: &mut usize, more: usize) -> Checked {
+    *parts = parts.saturating_add(more);
+    require!(*parts <= MAX_INFERRED_PARTS, "the shapes and shardings that the text leaves out are too large");
+    Ok(())
 }

@@ -122,9 +122,11 @@ impl Cursor<'_> {
             (ElementClass::Complex, _) => {
                 let part = ty.real_part();
                 self.expect(b'(')?;
-                let real = self.float(part)?;
+                let (has_payload, real) = (self.after_name() == Some(b'('), self.float(part)?);
                 self.expect(b',')?;
                 let imaginary = self.float(part)?;
+                // XLA reads `(nan, x)` as `(nan, nan)`. The printer writes a payload where `x` must survive.
+                let imaginary = if float_format(part).decode(real).is_nan() && !has_payload { real } else { imaginary };
                 self.expect(b')').map(|()| u128::from(real) | u128::from(imaginary) << part.bits())
             }
             _ => self.float(ty).map(u128::from),
@@ -190,10 +192,14 @@ fn print_rows<'a>(out: &mut String, ty: ElementType, dims: &[usize], elements: &
         Scalar::Float(_) => print_float(out, ty, bits as u64),
         Scalar::Complex(_) => {
             let part = ty.real_part();
+            let (real, imaginary) = (bits as u64 & u64::MAX >> (64 - part.bits()), (bits >> part.bits()) as u64);
             out.push('(');
-            print_float(out, part, bits as u64 & u64::MAX >> (64 - part.bits()));
+            print_float(out, part, real);
+            if out.ends_with("nan") && real != imaginary {
+                put!(out, "({:#x})", 1u64 << (float_format(part).mantissa_bits - 1));
+            }
             out.push_str(", ");
-            print_float(out, part, (bits >> part.bits()) as u64);
+            print_float(out, part, imaginary);
             out.push(')');
         }
     }

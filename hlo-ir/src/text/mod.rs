@@ -13,6 +13,7 @@ mod instruction;
 mod literal;
 mod parse;
 mod print;
+pub(crate) mod protobuf;
 mod shape;
 mod sharding;
 mod string;
@@ -27,7 +28,7 @@ use crate::op::declaration::Plain;
 use crate::{Literal, ReadError, ReplicaGroups, Shape, Sharding};
 pub(crate) use cursor::Cursor;
 pub(crate) use fault::Parsed;
-pub(crate) use parse::parse_with_places;
+pub(crate) use parse::{Places, Tail, parse_with_places};
 pub(crate) use shape::with_layouts;
 
 /// A value that text holds in the spelling `S`.

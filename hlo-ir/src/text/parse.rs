@@ -25,7 +25,7 @@ use crate::{
 /// # Errors
 /// At the first fault, with its line and column.
 pub fn parse_module(text: &str) -> Result<Module, ReadError> {
-    parse_with_places(text).map(|(module, _)| module)
+    parse_with_places(text, Tail::Refused).map(|(module, _)| module)
 }
 
 /// Where in a text each computation and each instruction stands, by their ids.
@@ -41,7 +41,14 @@ impl Places {
     }
 }
 
-pub(crate) fn parse_with_places(text: &str) -> Result<(Module, Places), ReadError> {
+/// What becomes of text after the entry that starts no computation.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tail {
+    Refused,
+    Ignored,
+}
+
+pub(crate) fn parse_with_places(text: &str, tail: Tail) -> Result<(Module, Places), ReadError> {
     let parser = Parser {
         cursor: Cursor::new(text),
         module: Module::empty(""),
@@ -50,7 +57,7 @@ pub(crate) fn parse_with_places(text: &str) -> Result<(Module, Places), ReadErro
         last_metadata: None,
         inferred_parts: 0,
     };
-    parser.module().map_err(|fault| fault.in_text(text))
+    parser.module(tail).map_err(|fault| fault.in_text(text))
 }
 
 pub(super) struct Parser<'a> {
@@ -60,7 +67,7 @@ pub(super) struct Parser<'a> {
     places: Places,
     /// Neighbours often come from one line of source, and then share their metadata.
     pub last_metadata: Option<(&'a str, Option<Arc<Metadata>>)>,
-    /// The size of all the shapes that were left out so far.
+    /// The size of all the shapes and shardings that were left out so far.
     pub inferred_parts: usize,
 }
 
@@ -95,12 +102,15 @@ impl Scope<'_> {
 }
 
 impl<'a> Parser<'a> {
-    fn module(mut self) -> Parsed<(Module, Places)> {
+    fn module(mut self, tail: Tail) -> Parsed<(Module, Places)> {
         let mut header = self.cursor.header()?;
         let (mut entry, mut last) = (None, None);
         while last.is_none() || !self.cursor.is_at_end() {
             let start = self.cursor.at();
-            if self.is_at_instruction() {
+            if entry.is_some() && tail == Tail::Ignored && !self.is_at_computation() {
+                break;
+            }
+            if entry.is_none() && self.is_at_instruction() {
                 let (id, is_single) = self.fragment()?;
                 // XLA names and schedules a lone instruction so.
                 header.is_scheduled |= is_single && header.name.is_none();
@@ -115,8 +125,11 @@ impl<'a> Parser<'a> {
             last = Some(self.computation()?);
             entry = if is_entry { last } else { entry };
         }
-        let (mut module, entry) = (self.module, entry.or(last).expect("the loop reads at least one computation"));
-        module.set_entry(entry);
+        let mut module = self.module;
+        module.set_entry(entry.or(last).expect("the loop reads at least one computation"));
+        if entry.is_none() && header.config.entry_layout.as_ref().is_some_and(|it| !it.fits(module.entry())) {
+            return Err(self.cursor.expected("the `ENTRY` that the header describes"));
+        }
         module.set_name(header.name.map_or_else(|| format!("module_{}", module.entry().name()), String::from));
         header.config.entry_layout.take_if(|it| *it == Signature::of(module.entry()));
         *module.config_mut() = header.config;
@@ -127,6 +140,10 @@ impl<'a> Parser<'a> {
             }
         }
         Ok((module, self.places))
+    }
+
+    fn is_at_computation(&self) -> bool {
+        self.cursor.peek() == b'%' || self.cursor.after_name() == Some(b'{') || { self.cursor }.eat_word("ENTRY")
     }
 
     fn is_at_instruction(&self) -> bool {

@@ -20,7 +20,8 @@ impl Verifier<'_> {
             collective.map_or(Ok(()), |it| collective::check_parts(module, computation, instruction, it))
         });
         self.in_instruction(owner, id, outcome);
-        if let Some(sharding) = instruction.sharding() {
+        // An outfeed's sharding is that of the value that it sends.
+        if let Some(sharding) = instruction.sharding().filter(|_| instruction.op().opcode() != Opcode::Outfeed) {
             self.in_instruction(owner, id, devices::check_sharding(module, sharding, instruction.shape()));
         }
     }

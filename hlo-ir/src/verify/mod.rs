@@ -63,12 +63,11 @@ impl VerifyError {
     /// [`read`](crate::read) from. The text is parsed again, so that a valid module pays nothing for places.
     #[must_use]
     pub fn in_file(mut self, name: &str, bytes: &[u8]) -> Self {
-        let Ok(text) = std::str::from_utf8(bytes) else {
+        let Some((text, places)) = crate::read::places(bytes) else {
             return self;
         };
-        let places = crate::text::parse_with_places(text).map(|(_, places)| places).unwrap_or_default();
         for problem in self.problems.iter_mut().take(SHOWN) {
-            if let Some(place) = problem.computation.and_then(|id| places.point_at(text, id, problem.instruction)) {
+            if let Some(place) = problem.computation.and_then(|id| places.point_at(&text, id, problem.instruction)) {
                 problem.message += &place.in_file(name).to_string();
             }
         }

@@ -22,6 +22,7 @@ impl Module {
         let positions = Positions::new(proto.computations.iter().map(|it| it.id), "computation").map_err(in_module)?;
         let mut module = Self::empty(proto.name.as_str());
         let mut importer = InstructionImporter::new(proto);
+        check_payloads(proto).map_err(in_module)?;
         let entry = entry_position(proto, &positions).map_err(in_module)?;
         for computation in &proto.computations {
             let schedule = proto.schedule.as_ref().and_then(|it| it.sequences.get(&computation.id));
@@ -60,6 +61,20 @@ impl Positions {
             _ => Err(message),
         })
     }
+}
+
+/// Each instruction gets a copy of the payloads that it names, so a small proto could ask for any amount of memory.
+fn check_payloads(proto: &HloModuleProto) -> Checked {
+    let size = |payload: &proto::Payload| match payload.payload_source {
+        Some(proto::payload::PayloadSource::Id(id)) => proto.payloads.get(id as usize).map_or(0, |it| it.len() as u64),
+        _ => 0,
+    };
+    let instructions = proto.computations.iter().flat_map(|it| &it.instructions);
+    let payloads = instructions.flat_map(|it| {
+        [it.backend_config_payload.as_deref(), it.metadata.as_ref().and_then(|it| it.metadata_payload.as_ref())]
+    });
+    require!(payloads.flatten().map(size).sum::<u64>() <= 1 << 32, "the payloads of its instructions exceed 4 GiB");
+    Ok(())
 }
 
 fn entry_position(proto: &HloModuleProto, positions: &Positions) -> Checked<usize> {

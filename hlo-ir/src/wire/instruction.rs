@@ -41,7 +41,8 @@ impl<'a> InstructionImporter<'a> {
                     Some(literal) => Wire::import(&**literal)?,
                     None => admit::elided_constant(&shape, &mut self.elided_bytes)?,
                 };
-                require!(value.shape().is_compatible(&shape), "it has the shape {shape} but holds {}", value.shape());
+                let fits = value.shape().is_compatible(&shape) && value.shape().size_bytes() == shape.size_bytes();
+                require!(fits, "it has the shape {shape} but holds {}", value.shape());
             }
             Op::Convolution(convolution) => {
                 convolution.feature_group_count = convolution.feature_group_count.max(1);

@@ -10,7 +10,7 @@ use hlo_passes::Report;
 use hlo_proto::Message;
 
 use crate::compile_options::{CompileFlags, Passes};
-use crate::input::Input;
+use crate::input::{Check, Input};
 use crate::status::Status;
 use crate::{output, units};
 
@@ -41,7 +41,7 @@ pub fn target(name: &str) -> Result<Target> {
 impl Opt {
     pub fn execute(self) -> Result<Status> {
         let pipeline = self.passes.pipeline()?;
-        let mut module = self.input.read()?.module;
+        let mut module = self.input.read(if pipeline.is_some() { Check::Valid } else { Check::Nothing })?.module;
         if let Some(pipeline) = pipeline {
             let report = self.compile.run(&pipeline, &mut module, self.target);
             let report = report.with_context(|| self.input.file.display().to_string())?;

@@ -52,7 +52,10 @@ impl<'a> Parser<'a> {
         let (cursor, annotations) = (&mut self.cursor, &mut draft.annotations);
         match key {
             "metadata" => draft.metadata = self.metadata()?,
-            "sharding" => draft.sharding = cursor.value()?,
+            "sharding" => {
+                let start = cursor.at();
+                draft.sharding = Some((cursor.value()?, cursor.since(start).len()));
+            }
             "frontend_attributes" => annotations.get_or_insert_default().frontend_attributes = cursor.value()?,
             "backend_config" => annotations.get_or_insert_default().backend_config = cursor.quoted_or_braced()?,
             "control-predecessors" => cursor.each(b'{', b'}', |cursor| {

@@ -1,38 +1,14 @@
-//! Reading a file in any of the formats, told apart by content.
+//! The three messages that hold a module.
 
 use hlo_proto::{HloModuleProto, HloProto, HloSnapshot, Message};
 
+use super::ModuleFile;
 use crate::wire::Wire;
 use crate::{Literal, Module, ReadError};
 
-/// What a file holds: a module, and with a snapshot the values of one run.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ModuleFile {
-    /// The module, which has not been verified.
-    pub module: Module,
-    /// One value for each parameter.
-    pub arguments: Option<Vec<Literal>>,
-    /// The value that the run gave.
-    pub result: Option<Literal>,
-}
-
-/// Reads HLO text, or an `HloModuleProto`, `HloProto` or `HloSnapshot` in binary or as protobuf text.
-///
-/// # Errors
-/// If the bytes are none of these, or are cut short, or describe no well-formed module.
-pub fn read(bytes: &[u8]) -> Result<ModuleFile, ReadError> {
-    match std::str::from_utf8(bytes) {
-        Ok(text) if !bytes.iter().take(4096).any(|byte| matches!(byte, 0x12 | 0x1a)) => {
-            Ok(ModuleFile { module: crate::parse_module(text)?, arguments: None, result: None })
-        }
-        _ => read_binary(bytes, Wrapping::of_binary(bytes)),
-    }
-}
-
 /// The message that a proto is. Each holds the one before it as its field 1.
 #[derive(Clone, Copy)]
-enum Wrapping {
+pub(super) enum Wrapping {
     Module,
     Dump,
     Snapshot,
@@ -40,14 +16,23 @@ enum Wrapping {
 
 impl Wrapping {
     /// Field 1 of a module is its name, which unlike a message has no keys of further fields in it.
-    fn of_binary(bytes: &[u8]) -> Self {
+    pub fn of_binary(bytes: &[u8]) -> Self {
         fn inner(bytes: &[u8]) -> Option<&[u8]> {
             first_field(bytes).filter(|field| field.iter().any(|byte| matches!(byte, 0x12 | 0x1a)))
         }
         inner(bytes).map_or(Self::Module, |dump| inner(dump).map_or(Self::Dump, |_| Self::Snapshot))
     }
 
-    fn message_name(self) -> &'static str {
+    /// The message that has a field called `key`.
+    pub fn of_key(key: &str) -> Self {
+        match key {
+            "hlo" | "arguments" | "result" | "execution_platform" => Self::Snapshot,
+            "hlo_module" | "buffer_assignment" => Self::Dump,
+            _ => Self::Module,
+        }
+    }
+
+    pub fn message_name(self) -> &'static str {
         match self {
             Self::Module => "HloModuleProto",
             Self::Dump => "HloProto",
@@ -70,7 +55,7 @@ fn first_field(mut bytes: &[u8]) -> Option<&[u8]> {
     }
 }
 
-fn read_binary(bytes: &[u8], wrapping: Wrapping) -> Result<ModuleFile, ReadError> {
+pub(super) fn read_binary(bytes: &[u8], wrapping: Wrapping) -> Result<ModuleFile, ReadError> {
     let wrapped = |dump| HloSnapshot { hlo: Some(dump), ..HloSnapshot::default() };
     let snapshot = match wrapping {
         Wrapping::Module => HloModuleProto::decode(bytes).map(|it| wrapped(HloProto { hlo_module: Some(it) })),

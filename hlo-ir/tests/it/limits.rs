@@ -1,0 +1,52 @@
+//! Past a limit a module is refused. Below the limits, size and depth cost neither stack nor quadratic time.
+
+use hlo_ir::{parse_module, read, verify};
+use hlo_proto::Message;
+
+fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|number| line(number) + "\n").collect()
+}
+
+#[test]
+fn a_module_past_a_limit_is_refused() {
+    let deep = 100_000;
+    let texts = [
+        (format!("x = {}", "(".repeat(deep)), "nests more than 64 deep"),
+        (format!("x = {}", "negate(".repeat(deep)), "nests more than 64 deep"),
+        ("x = f32[] call(), to_apply={".repeat(deep), "nests more than 64 deep"),
+        (format!("x = f32[] parameter(0), origin={{{}", "(".repeat(deep)), "nests more than 64 deep"),
+        (format!("hlo {{{}", "a {".repeat(deep)), "nests more than 64 deep"),
+        (format!("t0 = tuple()\n{}", lines(deep, |it| format!("t{} = tuple(t{it})", it + 1))), "nest more than 64"),
+        (format!("t0 = tuple()\n{}", lines(60, |it| format!("t{} = tuple(t{it}, t{it})", it + 1))), "too large"),
+        (format!("x = f32[{}] parameter(0)", "1,".repeat(deep)), "at most 64"),
+        ("x = f32[4294967296,4294967296] parameter(0)".into(), "overflows"),
+        ("x = f32[1000000000000] constant({1})".into(), "has 1000000000000 entries, not 1"),
+        ("x = f32[1000000000000] constant({...})".into(), "exceed 4 GiB"),
+        ("x = f32[8] parameter(0), sharding={devices=[1000000000]<=[1000000000]}".into(), "devices that are supported"),
+        ("HloModule m, replica_count=1000000000\nx = f32[] parameter(0)".into(), "count of devices"),
+    ];
+    for (text, cause) in texts {
+        let error = read(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause) && error.len() < 600, "{error}");
+    }
+}
+
+#[test]
+fn long_and_wide_modules_go_through_both_formats() {
+    let count = 30_000;
+    let names = lines(count, |it| format!("p{it},"));
+    let parameters = lines(count, |it| format!("p{it} = f32[] parameter({it})"));
+    let parts = lines(count, |it| format!("g{it} = f32[] get-tuple-element(t), index={it}"));
+    let texts = [
+        format!("n0 = f32[] parameter(0)\n{}", lines(count, |it| format!("n{} = negate(n{it})", it + 1))),
+        format!("{parameters} t = tuple({names}), control-predecessors={{{names}}}\n{parts}"),
+        format!("c0 {{ x = tuple() }}{}", lines(count, |it| format!("c{} {{ x = call(), to_apply=c{it} }}", it + 1))),
+    ];
+    for text in texts {
+        let module = parse_module(&text).unwrap();
+        verify(&module).unwrap();
+        let back = read(&module.to_proto().encode_to_vec()).unwrap().module;
+        assert!(module.instruction_count() > count);
+        assert_eq!(parse_module(&back.to_text()).unwrap().instruction_count(), module.instruction_count());
+    }
+}

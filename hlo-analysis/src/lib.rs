@@ -27,8 +27,10 @@ pub use memory::{
     Overwrite, Slice, Value, ValueFlow, ValueId, may_share_operand,
 };
 
+mod builtin_call;
 mod trip_count;
 
+pub use builtin_call::{BuiltinCall, BuiltinCallError, LEADING_SHARE, Routine, is_identity_call};
 pub use trip_count::{LoopCounter, trip_count};
 mod cost;
 mod domain_map;

@@ -17,6 +17,7 @@ mod fft;
 mod function;
 mod indexing;
 mod integer;
+mod lapack;
 mod linear_algebra;
 mod lock_step;
 mod machine;

@@ -111,7 +111,7 @@ pub(super) fn compute(
                 .ok_or_else(|| unsupported(format!("a generator with the state {}", operands[0].shape())))?
         }
 
-        Op::CustomCall(call) => custom_call::custom_call(instruction, call, operands)?,
+        Op::CustomCall(call) => custom_call::custom_call(device, computation, instruction, call, operands)?,
         op @ (Op::Infeed { .. }
         | Op::Outfeed { .. }
         | Op::Recv(_)

@@ -113,7 +113,12 @@ pub(super) fn rng(
 /// A value from `low` up to but without `high`, even after rounding.
 fn uniform(ty: ElementType, low: Scalar, high: Scalar, bits: u128, fraction: f64) -> Scalar {
     match (low.as_integer(), high.as_integer()) {
-        (Some(low), Some(high)) => Scalar::Signed((low + (bits % (high - low).max(1) as u128) as i128) as i64),
+        (Some(low), Some(high)) => {
+            // The top word of the span times the random bits.
+            let span = (high - low).max(0) as u128;
+            let offset = ((bits >> 64) * span + ((u128::from(bits as u64) * span) >> 64)) >> 64;
+            Scalar::Signed((low + offset as i128) as i64)
+        }
         _ => {
             let value = Scalar::Float(low.to_f64() * (1.0 - fraction) + high.to_f64() * fraction).convert(ty);
             if (low.to_f64()..high.to_f64()).contains(&value.to_f64()) { value } else { low }

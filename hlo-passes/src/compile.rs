@@ -79,7 +79,7 @@ impl Stage {
             Self::Imported => Pipeline::new(),
             Self::Propagated => Pipeline::new().then(crate::simplify::SIMPLIFY_GLOBAL),
             Self::Partitioned => Pipeline::new(),
-            Self::Optimized => Pipeline::new().then(crate::simplify::SIMPLIFY),
+            Self::Optimized => Pipeline::new().then(crate::expand::Expand).then(crate::simplify::SIMPLIFY),
             Self::Scheduled => Pipeline::new()
                 .then(crate::layout::LAYOUT_ASSIGNMENT)
                 .then(crate::copies::COPY_INSERTION)

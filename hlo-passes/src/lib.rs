@@ -9,6 +9,7 @@ mod collectives;
 mod compile;
 mod copies;
 mod error;
+mod expand;
 mod layout;
 mod pass;
 mod pipeline;

@@ -1,3 +1,4 @@
 //! Tests of the passes through their public API.
 
 mod memory;
+mod rewrites;

@@ -39,3 +39,6 @@ mod replication;
 pub use cost::{Cost, CostModel, Estimate, Link, Speeds, Traffic};
 pub use domain_map::{DomainError, DomainMap, Region};
 pub use replication::{Axis, Replication, ReplicationAnalysis, ReplicationError, ReplicationOptions};
+mod sharding;
+
+pub use sharding::{Distribution, ShardingError, ShardingRule, Shardy, ShardyValue, leaf_sharding, partition_count};

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use hlo_analysis::Target;
 use hlo_ir::Module;
 
-use crate::{PassError, Pipeline, Report};
+use crate::{CustomCalls, PassError, Pipeline, Report};
 
 /// Verifies `module` and compiles it up to the stage that `options` name.
 pub fn compile(module: &mut Module, options: &CompileOptions) -> Result<Report, PassError> {
@@ -28,12 +28,21 @@ pub struct CompileOptions {
     pub verify_each: bool,
     /// A folder that gets the module's text before the first pass and after each one that changes it.
     pub dump_directory: Option<PathBuf>,
+    /// How shardings pass through custom calls, and how those are partitioned.
+    pub custom_calls: CustomCalls,
 }
 
 impl CompileOptions {
     /// The whole pipeline for `target`, with exact arithmetic.
     pub fn new(target: Target) -> Self {
-        Self { target, stage: Stage::Scheduled, fast_math: false, verify_each: false, dump_directory: None }
+        Self {
+            target,
+            stage: Stage::Scheduled,
+            fast_math: false,
+            verify_each: false,
+            dump_directory: None,
+            custom_calls: CustomCalls::default(),
+        }
     }
 }
 
@@ -76,9 +85,11 @@ impl Stage {
     /// The passes that lead here from the stage before.
     fn passes(self) -> Pipeline {
         match self {
-            Self::Imported => Pipeline::new(),
-            Self::Propagated => Pipeline::new().then(crate::simplify::SIMPLIFY_GLOBAL),
-            Self::Partitioned => Pipeline::new(),
+            Self::Imported => Pipeline::new().then(crate::sharding::IMPORT),
+            Self::Propagated => {
+                Pipeline::new().then(crate::simplify::SIMPLIFY_GLOBAL).then(crate::sharding::PROPAGATION)
+            }
+            Self::Partitioned => Pipeline::new().then(crate::spmd::PARTITIONER),
             Self::Optimized => Pipeline::new().then(crate::expand::Expand).then(crate::simplify::SIMPLIFY),
             Self::Scheduled => Pipeline::new()
                 .then(crate::layout::LAYOUT_ASSIGNMENT)

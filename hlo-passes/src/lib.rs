@@ -15,9 +15,14 @@ mod pass;
 mod pipeline;
 mod registry;
 mod schedule;
+mod sharding;
 mod simplify;
+mod spmd;
 
 pub use compile::{CompileOptions, Stage, compile};
 pub use error::PassError;
 pub use pass::{Changed, Context, Pass};
 pub use pipeline::{PassReport, Pipeline, Report};
+pub use sharding::custom_call::{CustomCallPartitioner, CustomCallShardingHelper, CustomCalls, ShardedCall};
+pub use sharding::sharding_origins;
+pub use spmd::{CallPartition, collective_cause};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hlo_analysis::Target;
 use hlo_ir::Module;
 
-use crate::PassError;
+use crate::{CustomCalls, PassError};
 
 /// A rewrite that takes a valid module to a valid module with the same results.
 pub trait Pass: Send + Sync {
@@ -30,13 +30,15 @@ pub struct Context {
     pub target: Target,
     /// Whether a rewrite may change where an infinity, a NaN or the sign of a zero occurs.
     pub fast_math: bool,
+    /// What is known of custom calls.
+    pub custom_calls: CustomCalls,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
 impl Context {
     /// Exact arithmetic on `target`.
     pub fn new(target: Target) -> Self {
-        Self { target, fast_math: false, warnings: Arc::default() }
+        Self { target, fast_math: false, custom_calls: CustomCalls::default(), warnings: Arc::default() }
     }
 
     /// Tells the user of something that is right but costly. A pipeline puts it in its report.

@@ -1,10 +1,11 @@
 //! Choosing a device, and getting a module ready to run on it.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use hlo_analysis::Target;
+use hlo_analysis::{Distribution, Target};
 use hlo_ir::{Literal, Module};
 
 use crate::compile_options::{CompileFlags, Passes};
@@ -48,6 +49,8 @@ pub struct DeviceFlags {
 /// A module that is ready to run.
 pub struct Program {
     runner: Runner,
+    /// How global arrays are spread over the devices, where compiling has partitioned the module.
+    distribution: Option<Distribution>,
     /// The instructions that are left after compiling.
     pub instruction_count: usize,
     /// From the parsed module to this program.
@@ -74,17 +77,34 @@ impl DeviceFlags {
         if self.device != Device::Reference {
             bail!("only `--device reference` is available");
         }
+        let global = (!module.config().partitioned).then(|| module.entry_signature());
         if let Some(pipeline) = self.passes.pipeline()? {
             pipeline.run(&mut module, &self.compile.options(Target::host()))?;
         }
+        let distribution =
+            global.filter(|_| module.config().partitioned).map(|it| Distribution::new(it, &module)).transpose()?;
         let instruction_count = module.instruction_count();
-        Ok(Program { runner: Runner::Evaluator(module), instruction_count, compile_time: start.elapsed() })
+        Ok(Program {
+            runner: Runner::Evaluator(module),
+            distribution,
+            instruction_count,
+            compile_time: start.elapsed(),
+        })
     }
 }
 
 impl Program {
-    /// From each device's arguments to each device's result.
+    /// From arguments to results, as the module that was read has them: per device, or global for each replica.
     pub fn run(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
+        let results = self.run_per_device(&self.per_device(arguments)?)?;
+        Ok(self.distribution.as_ref().map(|it| it.join(&results)).unwrap_or(results))
+    }
+
+    fn per_device<'a>(&self, arguments: &'a [Vec<Literal>]) -> Result<Cow<'a, [Vec<Literal>]>> {
+        Ok(self.distribution.as_ref().map(|it| it.split(arguments)).transpose()?.map_or(arguments.into(), Cow::Owned))
+    }
+
+    fn run_per_device(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
         match &self.runner {
             Runner::Evaluator(module) => Ok(hlo_analysis::evaluate(module, arguments)?),
         }
@@ -92,8 +112,9 @@ impl Program {
 
     /// The times of `count` finished runs after a warm-up, with the arguments already on the device.
     pub fn time(&self, arguments: &[Vec<Literal>], count: usize) -> Result<Vec<Duration>> {
+        let arguments = &self.per_device(arguments)?;
         match &self.runner {
-            Runner::Evaluator(_) => time_runs(count, || self.run(arguments).map(drop)),
+            Runner::Evaluator(_) => time_runs(count, || self.run_per_device(arguments).map(drop)),
         }
     }
 

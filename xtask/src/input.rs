@@ -81,17 +81,17 @@ impl Grid {
         config.replica_count = self.replicas.map(NonZeroUsize::get).or(config.replica_count);
         config.partition_count = self.partitions.map(NonZeroUsize::get).or(config.partition_count);
         config.partitioned |= self.partitioned;
-        let (replicas, partitions) = (file.module.replica_count(), file.module.partition_count());
+        let (replicas, partitions) = (file.module.replica_count(), hlo_analysis::partition_count(&file.module));
         ensure!(
-            (1..=DEVICE_LIMIT).contains(&file.module.device_count()),
+            (1..=DEVICE_LIMIT).contains(&replicas.saturating_mul(partitions)),
             "{}: {replicas} replicas of {partitions} partitions are not from 1 to {DEVICE_LIMIT} devices",
             path.display()
         );
         if check == Check::Runnable {
             let config = file.module.config_mut();
             config.replica_count.get_or_insert(1);
-            if config.partitioned {
-                config.partition_count.get_or_insert(1);
+            if config.partitioned || partitions > 1 {
+                config.partition_count.get_or_insert(partitions);
             }
         }
         if check != Check::Nothing {

@@ -21,6 +21,7 @@ mod lapack;
 mod linear_algebra;
 mod lock_step;
 mod machine;
+mod manual;
 mod movement;
 mod number;
 mod operation;
@@ -73,6 +74,12 @@ impl<'m> Evaluator<'m> {
     /// describes, on one device for each replica. Devices that would wait for each other for ever are an error.
     pub fn run(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
         hlo_ir::verify(self.module)?;
+        if let Some(module) = &manual::on_every_partition(self.module)? {
+            check_arguments(module.entry(), module.replica_count(), arguments)?;
+            let count = module.partition_count();
+            let copies: Vec<_> = arguments.iter().flat_map(|it| std::iter::repeat_n(it.clone(), count)).collect();
+            return Ok(Evaluator { module, ..*self }.run(&copies)?.into_iter().step_by(count).collect());
+        }
         let run = Run::new(self.module, self.iteration_limit);
         check_arguments(self.module.entry(), run.device_count(), arguments)?;
         let arguments = arguments.iter().map(|it| it.iter().map(dynamic::strip_padding).collect());

@@ -82,6 +82,11 @@ impl<'a> Builder<'a> {
         *self.origin.borrow_mut() = self.computation()[origin].metadata().cloned();
     }
 
+    /// Gives this source location to all that is added from now on, and yields the one before.
+    pub fn replace_origin(&self, metadata: Option<Arc<Metadata>>) -> Option<Arc<Metadata>> {
+        self.origin.replace(metadata)
+    }
+
     /// The computation, to read. Nothing can be added while it is held.
     pub fn computation(&self) -> Ref<'_, Computation> {
         Ref::map(self.computation.borrow(), |it| &**it)

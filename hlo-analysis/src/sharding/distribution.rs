@@ -1,0 +1,159 @@
+//! From global arguments to each device's, and from each device's result to the global one.
+
+use hlo_ir::{ArrayShape, Dims, Literal, Module, Scalar, Shape, Sharding, ShardingKind, Signature};
+
+use super::tiles::Place;
+use super::{ShardingError, Tiles, leaf_sharding};
+
+/// How the arguments and the result of a program are spread over its partitions.
+///
+/// A tile is `ceil(size / count)` long; where it reaches past the array's end it holds padding.
+pub struct Distribution {
+    global: Signature,
+    partition_count: usize,
+    /// For each parameter and then the result, the tiles of each leaf; `None` for one that is no array.
+    tiles: Vec<Vec<Option<Tiles>>>,
+    padding: Scalar,
+}
+
+impl Distribution {
+    /// The distribution that the `partitioned` module expects, where `global` was its signature before.
+    pub fn new(global: Signature, partitioned: &Module) -> Result<Self, ShardingError> {
+        let (config, partition_count) = (partitioned.config(), partitioned.partition_count());
+        let replicated = Sharding::from(ShardingKind::Replicated);
+        let of_value = |(shape, sharding): (&Shape, Option<&Sharding>)| {
+            let of_leaf = |(number, leaf): (usize, &Shape)| {
+                let sharding = leaf_sharding(sharding.unwrap_or(&replicated), number);
+                leaf.as_array().map(|array| Tiles::new(sharding, array.rank(), partition_count)).transpose()
+            };
+            shape.leaves().enumerate().map(of_leaf).collect()
+        };
+        let parameters = global.parameters.iter().enumerate().map(|(at, it)| (it, config.parameter_shardings.get(at)));
+        let values = parameters.chain([(&global.result, config.output_sharding.as_ref())]);
+        let tiles = values.map(of_value).collect::<Result<_, _>>()?;
+        Ok(Self { global, partition_count, tiles, padding: 0.into() })
+    }
+
+    /// The same distribution, with `value` wherever a device's argument holds no part of the array. No result
+    /// depends on it, which a test can show by passing something conspicuous.
+    #[must_use]
+    pub fn with_padding(mut self, value: impl Into<Scalar>) -> Self {
+        self.padding = value.into();
+        self
+    }
+
+    /// Each device's arguments, in replica-major order, from each replica's global ones.
+    pub fn split(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Vec<Literal>>, ShardingError> {
+        let mut devices = Vec::new();
+        for arguments in arguments {
+            let (expected, found) = (&self.global.parameters, arguments.iter().map(|it| it.shape().clone()));
+            let (expected, found) = (Shape::tuple(expected.iter().cloned()), Shape::tuple(found));
+            if !expected.is_compatible(&found) {
+                return Err(ShardingError::Invalid(format!("the arguments should be {expected}, but are {found}")));
+            }
+            for partition in 0..self.partition_count {
+                let shard = |(argument, tiles): (&Literal, &Vec<Option<Tiles>>)| {
+                    let leaves = argument.leaves().into_iter().zip(tiles);
+                    let shard = |(leaf, tiles): (&Literal, &Option<Tiles>)| match tiles {
+                        Some(tiles) => self.shard(leaf, tiles, partition),
+                        None => leaf.clone(),
+                    };
+                    nest(argument.shape(), &mut leaves.map(shard))
+                };
+                devices.push(arguments.iter().zip(&self.tiles).map(shard).collect());
+            }
+        }
+        Ok(devices)
+    }
+
+    /// Each replica's global result, from each device's.
+    ///
+    /// # Panics
+    /// If `results` are not what the partitioned module yields.
+    pub fn join(&self, results: &[Literal]) -> Vec<Literal> {
+        let replica = |results: &[Literal]| {
+            let shards: Vec<_> = results.iter().map(Literal::leaves).collect();
+            let leaf = |(number, (shape, tiles)): (usize, (&Shape, &Option<Tiles>))| match (shape, tiles) {
+                (Shape::Array(shape), Some(tiles)) => assemble(shape, tiles, shards.iter().map(|it| it[number])),
+                _ => shards[0][number].clone(),
+            };
+            let tiles = &self.tiles[self.global.parameters.len()];
+            nest(&self.global.result, &mut self.global.result.leaves().zip(tiles).enumerate().map(leaf))
+        };
+        results.chunks(self.partition_count).map(replica).collect()
+    }
+
+    fn shard(&self, array: &Literal, tiles: &Tiles, partition: usize) -> Literal {
+        let (shape, place) = (array.array_shape(), &tiles.places[partition]);
+        let local = ArrayShape::new(shape.element_type(), tile_dims(shape, tiles));
+        match place {
+            Some(place) if place.addend > 0 => Literal::zeroed(local),
+            Some(_) if local.dims() == shape.dims() && tiles.counts.iter().all(|&it| it == 1) => array.clone(),
+            _ => {
+                let mut shard = Literal::zeroed(local.clone());
+                if !self.padding.is_zero() {
+                    shard = Literal::from_fn(local, |_| self.padding);
+                }
+                let (width, target) = (shape.element_type().size_bytes(), shard.bytes_mut());
+                for (global, local, length) in place.iter().flat_map(|place| rows(shape, tiles, place)) {
+                    target[local * width..][..length * width]
+                        .copy_from_slice(&array.bytes()[global * width..][..length * width]);
+                }
+                shard
+            }
+        }
+    }
+}
+
+fn nest(shape: &Shape, leaves: &mut dyn Iterator<Item = Literal>) -> Literal {
+    match shape.as_tuple() {
+        Some(elements) => Literal::tuple(elements.iter().map(|it| nest(it, leaves)).collect::<Vec<_>>()),
+        None => leaves.next().expect("there is a value for each leaf"),
+    }
+}
+
+fn tile_dims(shape: &ArrayShape, tiles: &Tiles) -> Dims {
+    shape.dims().iter().zip(&tiles.counts).map(|(size, &count)| size.div_ceil(count)).collect()
+}
+
+/// The rows of the tile at `place`: where each begins in the array and in the tile, and its length.
+fn rows(shape: &ArrayShape, tiles: &Tiles, place: &Place) -> Vec<(usize, usize, usize)> {
+    let mut starts = vec![(0, 0)];
+    let mut length = 1;
+    for (dimension, (&size, tile)) in shape.dims().iter().zip(tile_dims(shape, tiles)).enumerate() {
+        let first = place.tile[dimension] * tile;
+        length = tile.min(size.saturating_sub(first));
+        let steps = if dimension + 1 == shape.rank() { length.min(1) } else { length };
+        let step = |(global, local)| (0..steps).map(move |at| (global * size + first + at, local * tile + at));
+        starts = starts.into_iter().flat_map(step).collect();
+    }
+    starts.into_iter().map(|(global, local)| (global, local, length)).collect()
+}
+
+fn assemble<'a>(shape: &ArrayShape, tiles: &Tiles, shards: impl Iterator<Item = &'a Literal>) -> Literal {
+    let mut held: Vec<_> = tiles.places.iter().zip(shards).filter_map(|(at, it)| Some((at.as_ref()?, it))).collect();
+    held.sort_by_key(|(place, _)| (place.addend, &place.tile));
+    held.dedup_by_key(|(place, _)| (place.addend, &place.tile));
+    if let [(_, whole)] = held[..] {
+        return whole.clone();
+    }
+    let (mut array, width) = (Literal::zeroed(shape.clone()), shape.element_type().size_bytes());
+    for (place, shard) in held {
+        for (global, local, length) in rows(shape, tiles, place) {
+            if place.addend == 0 {
+                array.bytes_mut()[global * width..][..length * width]
+                    .copy_from_slice(&shard.bytes()[local * width..][..length * width]);
+            } else {
+                (0..length).for_each(|at| array.set(global + at, sum(array.get(global + at), shard.get(local + at))));
+            }
+        }
+    }
+    array
+}
+
+fn sum(a: Scalar, b: Scalar) -> Scalar {
+    match (a.as_integer(), b.as_integer()) {
+        (Some(a), Some(b)) => Scalar::Signed((a + b) as i64),
+        _ => Scalar::Complex(a.to_complex() + b.to_complex()),
+    }
+}

@@ -1,0 +1,62 @@
+//! What a module's sharding annotations say, and which part of an array each device holds.
+
+mod cursor;
+mod distribution;
+mod rule;
+mod shardy;
+mod tiles;
+
+use hlo_ir::{Module, Sharding, ShardingKind};
+
+pub use distribution::Distribution;
+pub use rule::ShardingRule;
+pub use shardy::{Shardy, ShardyValue};
+pub(crate) use tiles::Tiles;
+
+/// Why a sharding annotation cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what each variant and field is")]
+pub enum ShardingError {
+    #[error("expected {expected} at byte {offset} of `{text}`")]
+    Syntax { text: String, offset: usize, expected: String },
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The number of partitions that `module` is for: what it says itself, or else what its meshes and shardings imply.
+///
+/// Annotations that cannot be read imply nothing; compiling reports them.
+pub fn partition_count(module: &Module) -> usize {
+    let instructions = || module.iter().flat_map(|(_, computation)| computation.iter().map(|(_, it)| it));
+    let implied = || {
+        let (shardy, fields) = (Shardy::of(module).ok().flatten(), instructions().filter_map(|it| it.sharding()));
+        let Some(shardy) = shardy else {
+            return fields.filter_map(|sharding| device_count(sharding)).max();
+        };
+        let inline = || {
+            let texts = instructions().flat_map(|it| it.annotations().frontend_attributes.values());
+            let values = texts.filter_map(|text| shardy.values(text).ok()).flatten();
+            values.filter_map(|value| device_count(&value.sharding)).max()
+        };
+        shardy.device_count().or_else(inline)
+    };
+    module.config().partition_count.or_else(|| implied().filter(|_| !module.config().partitioned)).unwrap_or(1)
+}
+
+fn device_count(sharding: &Sharding) -> Option<usize> {
+    match &sharding.kind {
+        ShardingKind::Tiled(tiling) => Some(tiling.devices.len()),
+        ShardingKind::Named(named) if !named.mesh.axes.is_empty() => Some(named.mesh.device_count()),
+        ShardingKind::Tuple(leaves) => leaves.iter().filter_map(device_count).max(),
+        _ => None,
+    }
+}
+
+/// The sharding of the leaf with this `number`, where `sharding` is that of a whole value.
+pub fn leaf_sharding(sharding: &Sharding, number: usize) -> &Sharding {
+    match &sharding.kind {
+        ShardingKind::Tuple(leaves) => leaves.get(number).unwrap_or(sharding),
+        _ => sharding,
+    }
+}

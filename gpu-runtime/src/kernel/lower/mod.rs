@@ -1,0 +1,227 @@
+//! Lowers a fusion, or a single fusible op, to kernels.
+//!
+//! Lowering pulls: it asks each output for its element at the present point, and each op asks its operands for theirs
+//! at the indices that it implies. Indices stay affine wherever they can, so most loads get plain strides.
+
+mod affine;
+mod movement;
+mod reduction;
+mod space;
+
+use hlo_ir::{ArrayShape, Computation, Instruction, InstructionId, Module, Op};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::affine::{Affine, Coordinates, Interval};
+use self::space::Space;
+use super::graph::Graph;
+use super::scalar::{Value, carrier_of, part_count};
+use super::{Access, Kernel, NodeId, NodeKind, Reduction, Store};
+use crate::error::Unsupported;
+
+/// How many ops may lie on one path through a fusion. Lowering recurses this deep.
+const MAX_DEPTH: usize = 256;
+
+/// The kernels that compute the instruction `id`, to be run in order. Their inputs are its operands, and their
+/// outputs the leaves of its result. A dynamic-update-slice writes only the update.
+pub(crate) fn lower(module: &Module, computation: &Computation, id: InstructionId) -> Result<Vec<Kernel>, Unsupported> {
+    let instruction = &computation[id];
+    let scope = match instruction.op() {
+        Op::Fusion { .. } => {
+            let fused = &module[instruction.called()[0]];
+            Scope { module, computation: fused, root: fused.root(), inputs: fused.parameters(), is_fusion: true }
+        }
+        _ => Scope { module, computation, root: id, inputs: instruction.operands(), is_fusion: false },
+    };
+    if let Some(odd) = scope.inputs.iter().map(|&it| &scope.computation[it]).find(|it| it.shape().as_array().is_none()) {
+        return Err(Unsupported(format!("a kernel that reads {}", odd.shape())));
+    }
+    let mut kernels = Vec::new();
+    for outputs in scope.output_groups()? {
+        let Some(mut space) = Space::of(&scope, &outputs) else { continue };
+        kernels.push(loop {
+            match Lowering::new(&scope, &space).finish(&outputs) {
+                Ok(kernel) => break kernel,
+                Err(Interrupt::Split { axis, inner_size }) => space.split(axis, inner_size),
+                Err(Interrupt::Unsupported(what)) => return Err(what),
+            }
+        });
+    }
+    Ok(kernels)
+}
+
+/// The instructions being lowered.
+struct Scope<'a> {
+    module: &'a Module,
+    computation: &'a Computation,
+    root: InstructionId,
+    /// The instructions that are in memory already.
+    inputs: &'a [InstructionId],
+    is_fusion: bool,
+}
+
+/// An array that a kernel computes and writes.
+struct Output<'a> {
+    buffer: usize,
+    source: InstructionId,
+    /// Which leaf of `source` it is.
+    leaf: usize,
+    /// The op that makes it a block of a larger array, and where the block starts along that op's dimension.
+    block_of: Option<(&'a Instruction, usize)>,
+}
+
+impl<'a> Scope<'a> {
+    /// The outputs of each kernel: one kernel for each piece of a concatenation, and else one for all.
+    fn output_groups(&self) -> Result<Vec<Vec<Output<'a>>>, Unsupported> {
+        let root = &self.computation[self.root];
+        let block = |source, start| vec![Output { buffer: 0, source, leaf: 0, block_of: Some((root, start)) }];
+        let sources = match *root.op() {
+            Op::DynamicUpdateSlice if self.input_number(root.operand(0)).is_some() => {
+                return Ok(vec![block(root.operand(1), 0)]);
+            }
+            Op::Concatenate { dimension } => {
+                let mut end = 0;
+                let piece = |&operand: &InstructionId| {
+                    let size = self.computation[operand].dims()[dimension];
+                    end += size;
+                    block(operand, end - size)
+                };
+                return Ok(root.operands().iter().map(piece).collect());
+            }
+            Op::Tuple => root.operands(),
+            _ => std::slice::from_ref(&self.root),
+        };
+        if root.shape().leaves().any(|leaf| leaf.as_array().is_none()) {
+            return Err(Unsupported(format!("a kernel that yields {}", root.shape())));
+        }
+        let leaves = sources.iter().flat_map(|&id| (0..self.computation[id].shape().leaf_count()).map(move |leaf| (id, leaf)));
+        Ok(vec![leaves.enumerate().map(|(buffer, (source, leaf))| Output { buffer, source, leaf, block_of: None }).collect()])
+    }
+
+    fn input_number(&self, id: InstructionId) -> Option<usize> {
+        match self.computation[id].op() {
+            Op::Parameter { number } if self.is_fusion => Some(*number),
+            _ if self.is_fusion => None,
+            _ => self.inputs.iter().position(|&input| input == id),
+        }
+    }
+
+    fn leaf_shape(&self, id: InstructionId, leaf: usize) -> &'a ArrayShape {
+        self.computation[id].shape().leaves().nth(leaf).and_then(|it| it.as_array()).expect("kernels hold only arrays")
+    }
+}
+
+/// Why lowering stopped.
+enum Interrupt {
+    /// An index would stay affine if this axis were two. Lowering starts again in the finer space.
+    Split { axis: usize, inner_size: usize },
+    Unsupported(Unsupported),
+}
+
+impl From<Unsupported> for Interrupt {
+    fn from(what: Unsupported) -> Self {
+        Self::Unsupported(what)
+    }
+}
+
+type Lowered<T> = Result<T, Interrupt>;
+type Leaves = SmallVec<[Value; 1]>;
+
+/// One attempt at one kernel.
+struct Lowering<'a> {
+    scope: &'a Scope<'a>,
+    space: &'a Space,
+    graph: Graph,
+    reductions: Vec<Reduction>,
+    /// The values that the index nodes in affine terms can take.
+    intervals: FxHashMap<NodeId, Interval>,
+    done: FxHashMap<(InstructionId, Coordinates), Leaves>,
+    depth: usize,
+}
+
+impl<'a> Lowering<'a> {
+    fn new(scope: &'a Scope<'a>, space: &'a Space) -> Self {
+        let (graph, reductions, intervals, done) = Default::default();
+        Self { scope, space, graph, reductions, intervals, done, depth: 0 }
+    }
+
+    fn finish(mut self, outputs: &[Output]) -> Lowered<Kernel> {
+        let mut stores = Vec::new();
+        for output in outputs {
+            let shape = self.scope.leaf_shape(output.source, output.leaf);
+            let at = self.delinearize(self.space.position_in(shape)?, shape.dims())?;
+            let value = self.leaves(output.source, &at)?[output.leaf];
+            let (whole, at) = match output.block_of {
+                Some((op, start)) => (op.array_shape(), self.place_block(op, start, at)?),
+                None => (shape, at),
+            };
+            let value = self.graph.convert_value(value, whole.element_type());
+            for (part, value) in value.parts().into_iter().enumerate() {
+                let access = Access { may_overrun: false, ..self.access(output.buffer, whole, &at, part) };
+                stores.push(Store { access, value });
+            }
+        }
+        Ok(self.space.assemble(self.graph, self.reductions, stores))
+    }
+
+    /// The element of the array `id` at `at`.
+    fn value(&mut self, id: InstructionId, at: &[Affine]) -> Lowered<Value> {
+        Ok(self.leaves(id, at)?[0])
+    }
+
+    /// The element at `at` of each array of `id`.
+    fn leaves(&mut self, id: InstructionId, at: &[Affine]) -> Lowered<Leaves> {
+        let key = (id, at.to_vec());
+        if let Some(leaves) = self.done.get(&key) {
+            return Ok(leaves.clone());
+        }
+        if self.depth == MAX_DEPTH {
+            return Err(Unsupported(format!("a fusion more than {MAX_DEPTH} ops deep")).into());
+        }
+        self.depth += 1;
+        let leaves = self.compute(id, at)?;
+        self.depth -= 1;
+        self.done.insert(key, leaves.clone());
+        Ok(leaves)
+    }
+
+    fn compute(&mut self, id: InstructionId, at: &[Affine]) -> Lowered<Leaves> {
+        let instruction = &self.scope.computation[id];
+        let value = match (self.scope.input_number(id), instruction.op()) {
+            // Only a discarded point asks for an element of an empty array.
+            _ if instruction.shape().as_array().is_some_and(|it| it.element_count() == 0) => {
+                self.graph.zero(instruction.element_type())
+            }
+            (Some(buffer), _) => self.load(buffer, instruction.array_shape(), at),
+            (_, Op::Constant(literal)) if literal.splat_value().is_some() => self.graph.literal(literal),
+            (_, Op::Reduce { .. } | Op::ReduceWindow { .. }) => return self.reduce(instruction, at),
+            (_, Op::Dot(_) | Op::Convolution(_)) => self.sum_of_products(instruction, at)?,
+            (_, Op::GetTupleElement { index }) => self.leaves(instruction.operand(0), at)?[*index],
+            (_, op) if op.is_elementwise() => {
+                let mut operands = SmallVec::<[Value; 3]>::new();
+                for &operand in instruction.operands() {
+                    operands.push(self.value(operand, &at[..self.scope.computation[operand].dims().len()])?);
+                }
+                self.graph.elementwise(instruction, &operands)?
+            }
+            _ => self.moved(instruction, at)?,
+        };
+        Ok(Leaves::from_elem(value, 1))
+    }
+
+    fn load(&mut self, buffer: usize, shape: &ArrayShape, at: &[Affine]) -> Value {
+        Value::from_parts(shape.element_type(), |part| {
+            let access = self.access(buffer, shape, at, part);
+            self.graph.insert(carrier_of(shape.element_type()), NodeKind::Load(access))
+        })
+    }
+
+    /// The address of one part of the element at `at`.
+    fn access(&mut self, buffer: usize, shape: &ArrayShape, at: &[Affine], part: usize) -> Access {
+        let parts = part_count(shape.element_type());
+        let position = Affine::linearize(at, shape.dims()).scaled(parts as i64).shifted(part as i64);
+        let may_overrun = !self.interval(&position).is_within(shape.element_count() * parts);
+        let (address, offset) = self.separate(&position);
+        Access { buffer, width: shape.element_type().real_part().size_bytes(), address, offset, may_overrun }
+    }
+}

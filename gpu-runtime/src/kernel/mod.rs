@@ -1,0 +1,228 @@
+//! The device-neutral kernel: an iteration space, a scalar program over it, reductions and stores.
+//!
+//! A fusion is lowered to this form once, and every back end starts from it. Element types are gone by then:
+//! values live in a few [`Carrier`]s, a complex number is two values, and a narrow float is its bits.
+
+mod contraction;
+mod function;
+mod graph;
+mod lower;
+mod scalar;
+
+use hlo_ir::{BinaryOp, Direction, ElementType, UnaryOp};
+use smallvec::SmallVec;
+
+pub(crate) use contraction::{Contraction, ContractionAxis};
+pub(crate) use function::{Function, Port, SortKey};
+pub(crate) use lower::lower;
+
+/// A set of a kernel's axes, one bit each.
+pub(crate) type AxisSet = u64;
+
+/// A program that runs at each point of an iteration space.
+#[derive(Clone, Debug)]
+pub(crate) struct Kernel {
+    /// The iteration space, outermost first. No axis is shorter than 2.
+    pub axes: Vec<Axis>,
+    /// Each node comes after its operands.
+    pub nodes: Vec<Node>,
+    /// The axes along which each node varies.
+    pub varies: Vec<AxisSet>,
+    /// Folds over all the reduced axes.
+    pub reductions: Vec<Reduction>,
+    /// A store whose address does not move along the reduced axes happens once for all of them.
+    pub stores: Vec<Store>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis {
+    pub size: usize,
+    pub reduced: bool,
+}
+
+/// The position of a node in its kernel or function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub u32);
+
+/// The machine type that holds a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Carrier {
+    F32,
+    F64,
+    S32,
+    /// Also `pred`, as 0 or 1, and the bits of a float narrower than `f32`.
+    U32,
+    S64,
+    U64,
+    /// A position in a buffer: signed, and as wide as the buffers need.
+    Index,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub carrier: Carrier,
+    pub kind: NodeKind,
+}
+
+/// Integer ops wrap and follow HLO at the edges (division by zero, long shifts) at the carrier's width.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum NodeKind {
+    /// The value's bits, zero-extended.
+    Constant(u64),
+    /// A function of the present point.
+    Linear(Linear),
+    /// Narrow elements are sign-extended into `S32`, and else zero-extended.
+    Load(Access),
+    /// The value at this position among a [`Function`]'s inputs.
+    Argument(usize),
+    /// One result of one of the kernel's reductions.
+    Reduced { reduction: usize, result: usize },
+    Unary(UnaryOp, NodeId),
+    Binary(BinaryOp, NodeId, NodeId),
+    /// Yields 0 or 1. Floats compare as IEEE says.
+    Compare(Direction, NodeId, NodeId),
+    Select(NodeId, NodeId, NodeId),
+    /// To the node's carrier: integers wrap, and floats saturate into integers with NaN giving 0.
+    Convert(NodeId),
+    /// The same bits in another carrier of the same width.
+    Reinterpret(NodeId),
+    /// The `F32` value of a narrow float's bits.
+    Decode(ElementType, NodeId),
+    /// The bits of the narrow float nearest to an `F32` or `F64`.
+    Encode(ElementType, NodeId),
+    /// An `F32` encoded and decoded again.
+    Round(ElementType, NodeId),
+}
+
+/// `constant + sum(strides[axis] * position[axis])`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Linear {
+    pub constant: i64,
+    pub strides: SmallVec<[i64; 6]>,
+}
+
+/// Where a load or a store goes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    /// The position among the operation's inputs for a load, and among its outputs for a store.
+    pub buffer: usize,
+    /// The bytes of one element, which is also the unit of the address.
+    pub width: usize,
+    pub address: Linear,
+    /// An `Index` that is added to the address. That of a store is the same at all points.
+    pub offset: Option<NodeId>,
+    /// Whether the address may lie outside the buffer. Such a load reads nothing and yields any value, which a
+    /// select then discards. Never set on a store.
+    pub may_overrun: bool,
+}
+
+/// Writes the low `width` bytes of a value.
+#[derive(Clone, Debug)]
+pub(crate) struct Store {
+    pub access: Access,
+    pub value: NodeId,
+}
+
+/// A fold in any order, without an initial value: the nodes that read its results bring that in.
+#[derive(Clone, Debug)]
+pub(crate) struct Reduction {
+    pub inputs: Vec<NodeId>,
+    /// Takes one set of values and then another, and yields a third.
+    pub combiner: Function,
+}
+
+impl Kernel {
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    pub fn reduced_axes(&self) -> AxisSet {
+        axis_set(self.axes.iter().map(|axis| axis.reduced))
+    }
+
+    /// The number of points of the space that `axes` span.
+    pub fn count(&self, axes: AxisSet) -> usize {
+        self.axes.iter().enumerate().filter(|(number, _)| axes >> number & 1 == 1).map(|(_, axis)| axis.size).product()
+    }
+
+    /// The nodes that `id` needs, which for the result of a reduction are that reduction's inputs.
+    pub fn operands(&self, id: NodeId) -> SmallVec<[NodeId; 3]> {
+        match self.node(id).kind {
+            NodeKind::Reduced { reduction, .. } => SmallVec::from_slice(&self.reductions[reduction].inputs),
+            ref kind => kind.operands(),
+        }
+    }
+
+    /// For each node, whether it needs the result of a reduction.
+    pub fn after_reduction(&self) -> Vec<bool> {
+        let mut after = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let inherited = node.kind.operands().iter().any(|operand| after[operand.index()]);
+            after.push(inherited || matches!(node.kind, NodeKind::Reduced { .. }));
+        }
+        after
+    }
+
+    /// Whether the result of a reduction is used again along the reduced axes, as in a softmax.
+    pub fn revisits_rows(&self) -> bool {
+        let (after, reduced) = (self.after_reduction(), self.reduced_axes());
+        after.iter().zip(&self.varies).any(|(&after, varies)| after && varies & reduced != 0)
+            || self.stores.iter().any(|it| after[it.value.index()] && it.access.address.axes() & reduced != 0)
+            || self.reductions.iter().flat_map(|it| &it.inputs).any(|input| after[input.index()])
+    }
+}
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Carrier {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::S32 | Self::S64 | Self::Index)
+    }
+
+    pub fn size_bytes(self) -> usize {
+        if matches!(self, Self::F32 | Self::S32 | Self::U32) { 4 } else { 8 }
+    }
+}
+
+impl NodeKind {
+    pub fn operands(&self) -> SmallVec<[NodeId; 3]> {
+        match *self {
+            Self::Constant(_) | Self::Linear(_) | Self::Argument(_) | Self::Reduced { .. } => SmallVec::new(),
+            Self::Load(ref access) => access.offset.into_iter().collect(),
+            Self::Unary(_, a) | Self::Convert(a) | Self::Reinterpret(a) => SmallVec::from_slice(&[a]),
+            Self::Decode(_, a) | Self::Encode(_, a) | Self::Round(_, a) => SmallVec::from_slice(&[a]),
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => SmallVec::from_slice(&[a, b]),
+            Self::Select(a, b, c) => SmallVec::from_slice(&[a, b, c]),
+        }
+    }
+
+    fn map_operands(&mut self, map: impl Fn(NodeId) -> NodeId) {
+        match self {
+            Self::Constant(_) | Self::Linear(_) | Self::Argument(_) | Self::Reduced { .. } => {}
+            Self::Load(access) => access.offset = access.offset.map(map),
+            Self::Unary(_, a) | Self::Convert(a) | Self::Reinterpret(a) => *a = map(*a),
+            Self::Decode(_, a) | Self::Encode(_, a) | Self::Round(_, a) => *a = map(*a),
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => (*a, *b) = (map(*a), map(*b)),
+            Self::Select(a, b, c) => (*a, *b, *c) = (map(*a), map(*b), map(*c)),
+        }
+    }
+}
+
+impl Linear {
+    /// The axes along which it moves.
+    pub fn axes(&self) -> AxisSet {
+        axis_set(self.strides.iter().map(|&stride| stride != 0))
+    }
+}
+
+pub(crate) fn axis_set(members: impl Iterator<Item = bool>) -> AxisSet {
+    members.enumerate().fold(0, |set, (axis, member)| set | AxisSet::from(member) << axis)
+}

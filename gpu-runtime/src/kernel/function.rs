@@ -1,12 +1,11 @@
 //! Scalar computations: reducers, combiners and comparators.
 
-use hlo_ir::{BinaryOp, Computation, Direction, ElementType, InstructionMap, Op};
-use rustc_hash::FxHashSet;
+use hlo_ir::{BinaryOp, Computation, ElementType, InstructionMap, Op};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::Graph;
 use super::scalar::{Value, carrier_of, part_count};
-use super::{Carrier, Node, NodeId, NodeKind};
+use super::{Access, Axis, Carrier, Kernel, Linear, Store, Node, NodeId, NodeKind};
 use crate::error::Unsupported;
 
 /// A scalar program from [`NodeKind::Argument`]s to results.
@@ -34,14 +33,6 @@ pub(crate) struct Port {
     pub carrier: Carrier,
 }
 
-/// One of the keys by which a comparator orders.
-#[derive(Clone, Debug)]
-pub(crate) struct SortKey {
-    /// Yields the key. Its arrays are the comparator's parameters, of which it reads only the even ones.
-    pub function: Function,
-    pub descending: bool,
-}
-
 impl Function {
     /// Lowers a computation whose values are all scalars, or tuples of them.
     pub fn new(computation: &Computation) -> Result<Self, Unsupported> {
@@ -50,6 +41,14 @@ impl Function {
             scalar.map(|it| it.element_type()).ok_or_else(|| Unsupported("a reducer or comparator of arrays".into()))
         });
         Self::build(&types.collect::<Result<Vec<_>, _>>()?, |graph, arguments| graph.inline(computation, arguments))
+    }
+
+    /// Lowers a reducer for arrays of `types`. Its results take the types of the first ones.
+    pub fn combiner(computation: &Computation, types: &[ElementType]) -> Result<Self, Unsupported> {
+        Self::build(types, |graph, arguments| {
+            let results = graph.inline(computation, arguments)?;
+            Ok(results.into_iter().zip(types).map(|(result, &ty)| graph.convert_value(result, ty)).collect())
+        })
     }
 
     pub(super) fn build(
@@ -66,6 +65,35 @@ impl Function {
         let (nodes, moved) = graph.finish(results.iter().copied(), |_| &[]);
         let results = results.iter().map(|result| moved[result.index()]).collect();
         Ok(Self { nodes, results, inputs: ports(&arguments), outputs: ports(&values) })
+    }
+
+    /// The bytes of an element of each parameter.
+    pub fn array_widths(&self) -> Vec<usize> {
+        widths(&self.inputs)
+    }
+
+    /// The bytes of an element of each result.
+    pub fn result_widths(&self) -> Vec<usize> {
+        widths(&self.outputs)
+    }
+
+    /// The kernel that applies the function to arrays of `length` elements.
+    pub fn mapped(&self, length: usize) -> Kernel {
+        let access = |port: &Port| {
+            let address = Linear { constant: port.part as i64, strides: smallvec![port.part_count as i64] };
+            Access { buffer: port.array, width: port.width, address, offset: None, may_overrun: false }
+        };
+        let mut nodes = self.nodes.clone();
+        for node in &mut nodes {
+            if let NodeKind::Argument(position) = node.kind {
+                node.kind = NodeKind::Load(access(&self.inputs[position]));
+            }
+        }
+        let stores = self.outputs.iter().zip(&self.results).map(|(port, &value)| Store { access: access(port), value });
+        let axes = vec![Axis { size: length, reduced: false }];
+        let mut kernel = Kernel { axes, nodes, varies: Vec::new(), reductions: Vec::new(), stores: stores.collect() };
+        kernel.varies = kernel.variation();
+        kernel
     }
 
     /// The op, if the function does nothing but apply a commutative and associative one to its two arguments.
@@ -88,80 +116,10 @@ impl Function {
         };
         self.results.iter().enumerate().all(is_second)
     }
+}
 
-    /// The keys of a comparator, most significant first, if it compares functions of each side in turn.
-    pub fn sort_keys(&self) -> Option<Vec<SortKey>> {
-        let (mut keys, mut rest) = (Vec::new(), self.results[0]);
-        loop {
-            let (decisive, next) = self.split_lexicographic(rest).map_or((rest, None), |(first, tie)| (first, Some(tie)));
-            let NodeKind::Compare(direction @ (Direction::Lt | Direction::Gt), a, b) = self.nodes[decisive.index()].kind
-            else {
-                return None;
-            };
-            let (left, descending) = if self.mirrors(a, b) {
-                (a, direction == Direction::Gt)
-            } else {
-                self.mirrors(b, a).then_some((b, direction == Direction::Lt))?
-            };
-            keys.push(SortKey { function: self.restricted_to(left), descending });
-            match next {
-                Some(tie) => rest = tie,
-                None => return Some(keys),
-            }
-        }
-    }
-
-    /// Splits `a < b || (a == b && tie)`, or `a == b ? tie : a < b`, into the comparison and `tie`.
-    fn split_lexicographic(&self, id: NodeId) -> Option<(NodeId, NodeId)> {
-        let kind = |id: NodeId| &self.nodes[id.index()].kind;
-        let ties = |equal, first| match (kind(equal), kind(first)) {
-            (NodeKind::Compare(Direction::Eq, a, b), NodeKind::Compare(_, c, d)) => (a, b) == (c, d) || (a, b) == (d, c),
-            _ => false,
-        };
-        match *kind(id) {
-            NodeKind::Select(equal, tie, first) if ties(equal, first) => Some((first, tie)),
-            NodeKind::Binary(BinaryOp::Or, a, b) => [(a, b), (b, a)].into_iter().find_map(|(first, both)| {
-                let NodeKind::Binary(BinaryOp::And, c, d) = *kind(both) else {
-                    return None;
-                };
-                [(c, d), (d, c)].into_iter().find(|&(equal, _)| ties(equal, first)).map(|(_, tie)| (first, tie))
-            }),
-            _ => None,
-        }
-    }
-
-    /// Whether `left` is a function of the even parameters, and `right` the same function of the odd ones.
-    fn mirrors(&self, left: NodeId, right: NodeId) -> bool {
-        let (mut pending, mut seen) = (vec![(left, right)], FxHashSet::default());
-        while let Some((left, right)) = pending.pop() {
-            let [mut a, mut b] = [left, right].map(|id| self.nodes[id.index()].clone());
-            if let (&NodeKind::Argument(a), &NodeKind::Argument(b)) = (&a.kind, &b.kind) {
-                let (a, b) = (self.inputs[a], self.inputs[b]);
-                if a.array % 2 == 1 || b != (Port { array: a.array + 1, ..a }) {
-                    return false;
-                }
-            } else if seen.insert((left, right)) {
-                pending.extend(a.kind.operands().into_iter().zip(b.kind.operands()));
-                [&mut a, &mut b].into_iter().for_each(|node| node.kind.map_operands(|_| NodeId(0)));
-                if a != b {
-                    return false;
-                }
-            }
-        }
-        true
-    }
-
-    /// The function that yields only `result`, at the full width of its carrier.
-    fn restricted_to(&self, result: NodeId) -> Self {
-        let mut graph = Graph::default();
-        for node in &self.nodes {
-            graph.insert(node.carrier, node.kind.clone());
-        }
-        let carrier = graph.carrier(result);
-        let (nodes, moved) = graph.finish([result], |_| &[]);
-        let output = Port { array: 0, part: 0, part_count: 1, width: carrier.size_bytes(), carrier };
-        Self { nodes, results: vec![moved[result.index()]], inputs: self.inputs.clone(), outputs: vec![output] }
-    }
+fn widths(ports: &[Port]) -> Vec<usize> {
+    ports.iter().filter(|port| port.part == 0).map(|port| port.width * port.part_count).collect()
 }
 
 fn ports(values: &[Value]) -> Vec<Port> {

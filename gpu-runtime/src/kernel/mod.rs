@@ -8,12 +8,13 @@ mod function;
 mod graph;
 mod lower;
 mod scalar;
+mod sort_key;
 
 use hlo_ir::{BinaryOp, Direction, ElementType, UnaryOp};
 use smallvec::SmallVec;
 
 pub(crate) use contraction::{Contraction, ContractionAxis};
-pub(crate) use function::{Function, Port, SortKey};
+pub(crate) use function::{Function, Port};
 pub(crate) use lower::lower;
 
 /// A set of a kernel's axes, one bit each.
@@ -26,7 +27,7 @@ pub(crate) struct Kernel {
     pub axes: Vec<Axis>,
     /// Each node comes after its operands.
     pub nodes: Vec<Node>,
-    /// The axes along which each node varies.
+    /// The axes along which each node varies. The result of a reduction varies along all that are not reduced.
     pub varies: Vec<AxisSet>,
     /// Folds over all the reduced axes.
     pub reductions: Vec<Reduction>,
@@ -140,6 +141,10 @@ impl Kernel {
         axis_set(self.axes.iter().map(|axis| axis.reduced))
     }
 
+    pub fn parallel_axes(&self) -> AxisSet {
+        axis_set(self.axes.iter().map(|axis| !axis.reduced))
+    }
+
     /// The number of points of the space that `axes` span.
     pub fn count(&self, axes: AxisSet) -> usize {
         self.axes.iter().enumerate().filter(|(number, _)| axes >> number & 1 == 1).map(|(_, axis)| axis.size).product()
@@ -151,6 +156,39 @@ impl Kernel {
             NodeKind::Reduced { reduction, .. } => SmallVec::from_slice(&self.reductions[reduction].inputs),
             ref kind => kind.operands(),
         }
+    }
+
+    /// The float arithmetic of one run, with each function counted as one operation.
+    pub fn flops(&self) -> usize {
+        let is_arithmetic = |node: &Node| node.carrier.is_float() && matches!(node.kind, NodeKind::Unary(..) | NodeKind::Binary(..));
+        let counts = self.nodes.iter().zip(&self.varies).filter(|(node, _)| is_arithmetic(node)).map(|(_, &axes)| self.count(axes));
+        counts.chain(self.reductions.iter().map(|_| self.count(!0))).fold(0, usize::saturating_add)
+    }
+
+    /// The bytes that one run must read and write, given the size of each input.
+    pub fn bytes(&self, input_bytes: impl Fn(usize) -> usize) -> usize {
+        let mut read = std::collections::BTreeMap::<usize, usize>::new();
+        for (node, &axes) in self.nodes.iter().zip(&self.varies) {
+            if let NodeKind::Load(access) = &node.kind {
+                let total = read.entry(access.buffer).or_default();
+                *total = self.count(axes).saturating_mul(access.width).saturating_add(*total).min(input_bytes(access.buffer));
+            }
+        }
+        read.into_values().chain(self.stores.iter().map(|it| self.count(it.access.address.axes()) * it.access.width)).sum()
+    }
+
+    fn variation(&self) -> Vec<AxisSet> {
+        let mut varies: Vec<AxisSet> = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let inherited = node.kind.operands().iter().fold(0, |set, operand| set | varies[operand.index()]);
+            varies.push(match &node.kind {
+                NodeKind::Linear(linear) => linear.axes(),
+                NodeKind::Load(access) => access.address.axes() | inherited,
+                NodeKind::Reduced { .. } => self.parallel_axes(),
+                _ => inherited,
+            });
+        }
+        varies
     }
 
     /// For each node, whether it needs the result of a reduction.

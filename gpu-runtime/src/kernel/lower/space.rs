@@ -7,7 +7,7 @@ use super::reduction::reduced_sizes;
 use super::{Lowered, Output, Scope};
 use crate::error::Unsupported;
 use crate::kernel::graph::Graph;
-use crate::kernel::{Axis, AxisSet, Kernel, Linear, NodeKind, Reduction, Store};
+use crate::kernel::{Axis, Kernel, Linear, NodeKind, Reduction, Store};
 
 pub(super) struct Space {
     axes: Vec<Axis>,
@@ -87,7 +87,7 @@ impl Space {
         }
         let mut kernel = Kernel { axes: self.axes.clone(), nodes, varies: Vec::new(), reductions: used, stores };
         merge_axes(&mut kernel);
-        kernel.varies = variation(&kernel);
+        kernel.varies = kernel.variation();
         kernel
     }
 }
@@ -123,18 +123,4 @@ fn merge_axes(kernel: &mut Kernel) {
             }
         }
     }
-}
-
-fn variation(kernel: &Kernel) -> Vec<AxisSet> {
-    let mut varies: Vec<AxisSet> = Vec::with_capacity(kernel.nodes.len());
-    for node in &kernel.nodes {
-        let inherited = |operands: &[crate::kernel::NodeId]| operands.iter().fold(0, |set, it| set | varies[it.index()]);
-        varies.push(match &node.kind {
-            NodeKind::Linear(linear) => linear.axes(),
-            NodeKind::Load(access) => access.address.axes() | inherited(&node.kind.operands()),
-            NodeKind::Reduced { reduction, .. } => inherited(&kernel.reductions[*reduction].inputs) & !kernel.reduced_axes(),
-            kind => inherited(&kind.operands()),
-        });
-    }
-    varies
 }

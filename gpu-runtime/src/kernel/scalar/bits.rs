@@ -44,7 +44,7 @@ impl Graph {
     }
 
     /// An integer that orders floats as -NaN < -inf < -0 < +0 < +inf < +NaN.
-    pub(super) fn total_order_key(&mut self, a: Value) -> NodeId {
+    pub fn total_order_key(&mut self, a: Value) -> NodeId {
         if a.ty == ElementType::F8E8M0Fnu {
             return a.re;
         }

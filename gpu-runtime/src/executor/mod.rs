@@ -1,0 +1,180 @@
+//! Takes every device through the thunks, on a few threads.
+//!
+//! A device that must wait gives its thread to another, so any number of them can share the cores, and a deadlock
+//! is seen at once: it is when no device can go on and the communicator has nothing left to do.
+
+mod backoff;
+mod deadlock;
+mod trace;
+
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Instant;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use trace::Recorder;
+pub use trace::{Event, Stream};
+
+use crate::RuntimeError;
+use crate::host::Team;
+use crate::program::{Buffer, Program, Thunk};
+
+/// The compute stream of one device.
+pub(crate) trait Device: Send {
+    /// Runs these operations after all that came before. They need not have finished on return.
+    fn launch(&mut self, operations: Range<usize>) -> Result<(), RuntimeError>;
+
+    /// The value of a `pred` or an `s32`, once all that came before has finished.
+    fn read_selector(&mut self, buffer: Buffer) -> Result<Option<i32>, RuntimeError>;
+
+    /// Whether all that was launched has finished.
+    fn is_idle(&mut self) -> Result<bool, RuntimeError>;
+}
+
+/// Moves data between devices, beside their computing. Collectives go by their numbers in the [`Program`].
+pub(crate) trait Communicator: Sync {
+    /// Begins `device`'s part of a collective, after all that it has launched.
+    fn start(&self, device: usize, collective: usize) -> Result<(), RuntimeError>;
+
+    /// Whether what `device` launches from now on may use the collective's buffers.
+    fn poll(&self, device: usize, collective: usize) -> Result<Arrival, RuntimeError>;
+
+    /// Does some of the work of started collectives on this thread, and says whether there was any.
+    fn progress(&self) -> Result<bool, RuntimeError>;
+
+    /// When the collective that `device` has just waited for ended, if that is known.
+    fn finished_at(&self, device: usize, collective: usize) -> Option<Instant>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    Done,
+    /// It will end, or fail, whatever this process's devices do.
+    UnderWay,
+    /// A device of this process has yet to start it.
+    LacksPeers,
+}
+
+/// A device and how far it has come.
+pub(crate) struct Lane<D> {
+    /// The device's flattened id.
+    id: usize,
+    device: D,
+    /// The next thunk, or `None` after the last.
+    position: Option<usize>,
+    counters: Vec<u64>,
+}
+
+impl<D> Lane<D> {
+    pub fn new(id: usize, device: D) -> Mutex<Self> {
+        Mutex::new(Self { id, device, position: None, counters: Vec::new() })
+    }
+}
+
+/// One run of a program on this process's devices.
+pub(crate) struct Executor<'a, D> {
+    pub program: &'a Program,
+    pub lanes: &'a [Mutex<Lane<D>>],
+    pub communicator: &'a dyn Communicator,
+    pub team: &'a Team,
+    pub recorder: Option<&'a Recorder>,
+}
+
+impl<D: Device> Executor<'_, D> {
+    pub fn run(&self) -> Result<(), RuntimeError> {
+        for lane in self.lanes {
+            let mut lane = lane.lock().unwrap_or_else(PoisonError::into_inner);
+            lane.position = Some(0);
+            lane.counters.clear();
+            lane.counters.resize(self.program.counter_count, 0);
+        }
+        let (unfinished, failure) = (AtomicUsize::new(self.lanes.len()), OnceLock::new());
+        // A spare thread moves data while the devices compute.
+        let wanted = self.lanes.len() + usize::from(self.program.device_count() > 1 && !self.program.collectives.is_empty());
+        let driver_count = wanted.min(self.team.thread_count());
+        self.team.run_long(driver_count, |driver| {
+            let is_over = || unfinished.load(Acquire) == 0 || failure.get().is_some();
+            if let Err(error) = self.drive(driver * self.lanes.len() / driver_count, &unfinished, &is_over) {
+                let _ = failure.set(error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// Advances whichever devices can go on, favouring those from `first` on, whose data this thread has cached.
+    fn drive(&self, first: usize, unfinished: &AtomicUsize, is_over: &dyn Fn() -> bool) -> Result<(), RuntimeError> {
+        let mut backoff = Backoff::default();
+        while !is_over() {
+            let mut moved = false;
+            for lane in self.lanes[first..].iter().chain(&self.lanes[..first]) {
+                let mut lane = match lane.try_lock() {
+                    Ok(lane) if lane.position.is_some() => lane,
+                    Err(std::sync::TryLockError::Poisoned(_)) => return Err(RuntimeError::Unavailable { reason: "a device's thread panicked".into() }),
+                    _ => continue,
+                };
+                moved = self.advance(&mut lane, is_over)?;
+                if lane.position.is_none() {
+                    unfinished.fetch_sub(1, Release);
+                }
+                if moved && self.lanes.len() <= 16 {
+                    break;
+                }
+            }
+            if moved || self.communicator.progress()? || self.team.help() {
+                backoff = Backoff::default();
+            } else if backoff.wait() {
+                self.check_for_deadlock()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a device until it must wait, and says whether it moved at all.
+    fn advance(&self, lane: &mut Lane<D>, is_over: &dyn Fn() -> bool) -> Result<bool, RuntimeError> {
+        let (mut moved, mut backward_jumps) = (false, 0u32);
+        while let Some(position) = lane.position {
+            let next = match self.program.thunks[position] {
+                Thunk::Launch(ref operations) => {
+                    match self.recorder {
+                        Some(recorder) => recorder.launch(self.program, lane.id, &mut lane.device, operations.clone())?,
+                        None => lane.device.launch(operations.clone())?,
+                    }
+                    position + 1
+                }
+                Thunk::Start(collective) => {
+                    self.recorder.inspect(|recorder| recorder.start(lane.id, collective));
+                    self.communicator.start(lane.id, collective)?;
+                    position + 1
+                }
+                Thunk::Wait(collective) if self.communicator.poll(lane.id, collective)? == Arrival::Done => {
+                    self.recorder.inspect(|it| it.finish(self.program, lane.id, collective, self.communicator.finished_at(lane.id, collective)));
+                    position + 1
+                }
+                Thunk::Wait(_) => break,
+                Thunk::Branch { selector, ref targets } => match lane.device.read_selector(selector)? {
+                    Some(choice) => targets[(choice as u32 as usize).min(targets.len() - 1)],
+                    None => break,
+                },
+                Thunk::Repeat { counter, trip_count, body, exit } => {
+                    let done = &mut lane.counters[counter];
+                    *done = if *done < trip_count { *done + 1 } else { 0 };
+                    if *done > 0 { body } else { exit }
+                }
+                Thunk::Jump(target) => target,
+                Thunk::Finish if lane.device.is_idle()? => {
+                    lane.position = None;
+                    return Ok(true);
+                }
+                Thunk::Finish => break,
+            };
+            (lane.position, moved) = (Some(next), true);
+            backward_jumps = backward_jumps.wrapping_add(u32::from(next < position));
+            if next < position && backward_jumps.is_multiple_of(64) && is_over() {
+                break;
+            }
+        }
+        Ok(moved)
+    }
+}

@@ -1,0 +1,149 @@
+//! The data movement of collectives among devices that share memory: each byte goes straight to where it is due.
+
+use hlo_ir::CollectiveKind;
+
+use super::combiner::Combiner;
+use super::memory::{Address, read_index};
+use super::routine::COPY_GRAIN;
+use super::team::Team;
+use super::{InstructionSet, Memory};
+use crate::RuntimeError;
+use crate::program::{CollectivePlan, Transfer};
+
+/// The bytes that are reduced over all members while they stay in the first-level cache.
+const REDUCED_CHUNK: usize = 8 << 10;
+
+pub(super) struct HostCollective {
+    /// One for each transfer, if the collective reduces.
+    reducers: Vec<Combiner>,
+}
+
+/// The members of one group.
+struct Group<'a> {
+    members: &'a [usize],
+    memories: &'a [Memory],
+    team: &'a Team,
+}
+
+impl HostCollective {
+    pub fn new(plan: &CollectivePlan, set: InstructionSet) -> Result<Self, RuntimeError> {
+        let reducers = plan.transfers.iter().filter_map(|it| it.reducer.as_ref()).map(|it| Combiner::new(it, set));
+        Ok(Self { reducers: reducers.collect::<Result<_, _>>().map_err(|what| plan.site.unsupported(what))? })
+    }
+
+    /// # Safety
+    /// `memories` must have the buffers of all devices, and each of `members` must have started the collective and
+    /// not yet have seen it end.
+    pub unsafe fn run(&self, plan: &CollectivePlan, members: &[usize], memories: &[Memory], team: &Team) -> Result<(), RuntimeError> {
+        let (group, size) = (Group { members, memories, team }, members.len());
+        for (number, transfer) in plan.transfers.iter().enumerate().filter(|(_, it)| it.destination.size > 0 || !plan.ragged_tables.is_empty()) {
+            let Transfer { source, destination, outer, .. } = *transfer;
+            let (from, to) = (|rank| group.memory(rank).address(source), |rank| group.memory(rank).address(destination));
+            // SAFETY: as the caller promises, and the plan's sizes fit the group.
+            unsafe {
+                match plan.kind {
+                    CollectiveKind::AllReduce | CollectiveKind::ReduceScatter => {
+                        group.reduce(transfer, &self.reducers[number], plan.kind == CollectiveKind::ReduceScatter);
+                    }
+                    CollectiveKind::AllGather => {
+                        let run = source.size / outer;
+                        group.copy_runs([size, outer, size], run, |[target, block, origin]| {
+                            (to(target).plus((block * size + origin) * run), Some(from(origin).plus(block * run)))
+                        });
+                    }
+                    CollectiveKind::AllToAll if plan.is_split => {
+                        let run = source.size / outer / size;
+                        group.copy_runs([size, outer, size], run, |[target, block, origin]| {
+                            (to(target).plus((block * size + origin) * run), Some(from(origin).plus((block * size + target) * run)))
+                        });
+                    }
+                    CollectiveKind::AllToAll => group.copy_runs([size, 1, 1], source.size, |[target, ..]| {
+                        (to(target), Some(group.memory(number).address(plan.transfers[target].source)))
+                    }),
+                    CollectiveKind::Broadcast => group.copy_runs([size, 1, 1], source.size, |[target, ..]| (to(target), Some(from(0)))),
+                    CollectiveKind::Permute => group.copy_runs([size, 1, 1], source.size, |[target, ..]| {
+                        (to(target), plan.groups.source_of(members[target]).map(|origin| memories[origin].address(source)))
+                    }),
+                    CollectiveKind::RaggedAllToAll => group.exchange_rows(plan, transfer)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Group<'_> {
+    fn memory(&self, rank: usize) -> &Memory {
+        &self.memories[self.members[rank]]
+    }
+
+    /// Copies a run of `bytes` for each point of a box. `ends` gives its target and its source, or none for zeros.
+    unsafe fn copy_runs(&self, counts: [usize; 3], bytes: usize, ends: impl Fn([usize; 3]) -> (Address, Option<Address>) + Sync) {
+        let pieces = bytes.div_ceil(COPY_GRAIN);
+        self.team.run_ranges(counts.iter().product::<usize>() * pieces, COPY_GRAIN / bytes, |items| {
+            for item in items {
+                let (run, start) = (item / pieces, item % pieces * COPY_GRAIN);
+                let (target, source) = ends([run / counts[2] / counts[1], run / counts[2] % counts[1], run % counts[2]]);
+                let (target, length) = (target.plus(start), COPY_GRAIN.min(bytes - start));
+                // SAFETY: the caller gives valid runs whose targets are apart.
+                unsafe {
+                    match source {
+                        Some(source) => target.copy_from(source.plus(start), length),
+                        None => target.slice_mut::<u8>(length).fill(0),
+                    }
+                }
+            }
+        });
+    }
+
+    /// Folds each element once, in rank order, so that all members get the same bits.
+    unsafe fn reduce(&self, transfer: &Transfer, reducer: &Combiner, scatters: bool) {
+        let size = self.members.len();
+        let (runs, bytes) = if scatters { (transfer.outer * size, transfer.destination.size / transfer.outer) } else { (1, transfer.source.size) };
+        let pieces = bytes.div_ceil(REDUCED_CHUNK);
+        self.team.run_ranges(runs * pieces, COPY_GRAIN / (size * bytes.min(REDUCED_CHUNK)), |items| {
+            for item in items {
+                let (run, start) = (item / pieces, item % pieces * REDUCED_CHUNK);
+                let length = REDUCED_CHUNK.min(bytes - start);
+                let source = |rank: usize| self.memory(rank).address(transfer.source).plus(run * bytes + start);
+                let target = |rank: usize| self.memory(rank).address(transfer.destination).plus(run / size * bytes + start);
+                let sum = target(run % size);
+                // SAFETY: the pieces lie within the members' buffers, and each has one task.
+                unsafe {
+                    sum.copy_from(source(0), length);
+                    (1..size).for_each(|rank| reducer.run(&[sum, source(rank)], length / reducer.widths[0]));
+                    (1..size).filter(|_| !scatters).for_each(|rank| target(rank).copy_from(sum, length));
+                }
+            }
+        });
+    }
+
+    unsafe fn exchange_rows(&self, plan: &CollectivePlan, transfer: &Transfer) -> Result<(), RuntimeError> {
+        let (table, index_type) = plan.ragged_tables[0];
+        let (entry_count, row_bytes) = (table.size / index_type.size_bytes(), transfer.source.size / transfer.outer.max(1));
+        for origin in 0..self.members.len() {
+            for entry in 0..entry_count {
+                let [from, rows, to] = [0, 1, 2].map(|it| plan.ragged_tables[it]).map(|(table, ty)| {
+                    // SAFETY: each table has `entry_count` integers.
+                    unsafe { read_index(self.memory(origin).address(table), ty, entry) }
+                });
+                if rows == 0 || row_bytes == 0 && transfer.outer > 0 {
+                    continue;
+                }
+                let target = entry / (entry_count / self.members.len());
+                let locate = |name: &str, rank: usize, buffer: crate::program::Buffer, start: i64| {
+                    let length = buffer.size.checked_div(row_bytes).unwrap_or(0);
+                    if rows < 0 || start < 0 || start.saturating_add(rows) as u64 > length as u64 {
+                        let device = self.members[origin];
+                        return Err(plan.site.failed(format!("entry {entry} of device {device} names {rows} rows from {start}, but the {name} has {length}")));
+                    }
+                    Ok(self.memory(rank).address(buffer).plus(start as usize * row_bytes))
+                };
+                let (source, target) = (locate("input", origin, transfer.source, from)?, locate("output", target, transfer.destination, to)?);
+                // SAFETY: both ranges were just checked.
+                unsafe { super::routine::copy(target, source, rows as usize * row_bytes, self.team) };
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! Combines runs of elements into others, for scatters and for collectives that reduce.
+
+use super::InstructionSet;
+use super::memory::Address;
+use super::simd::{self, Fold, FoldDirection, FoldLoop};
+use super::tile::VectorFunction;
+use crate::error::Unsupported;
+use crate::kernel::Function;
+
+pub(super) struct Combiner {
+    method: Method,
+    /// The bytes of an element of each array that is written, and then of each that is read.
+    pub widths: Vec<usize>,
+}
+
+enum Method {
+    Overwrite,
+    Fold(FoldLoop),
+    General(VectorFunction),
+}
+
+impl Combiner {
+    pub fn new(function: &Function, set: InstructionSet) -> Result<Self, Unsupported> {
+        let first = function.inputs[0];
+        let is_native = first.width == first.carrier.size_bytes() && first.part_count == 1;
+        let fold = function.as_fold().filter(|_| is_native).and_then(|op| simd::fold(op, first.carrier, set, FoldDirection::AcrossRows));
+        let widths = function.array_widths();
+        let method = match fold {
+            Some(run) => Method::Fold(run),
+            None if function.yields_second() && widths[..widths.len() / 2] == widths[widths.len() / 2..] => Method::Overwrite,
+            None => Method::General(VectorFunction::in_place(function, set)?),
+        };
+        Ok(Self { method, widths })
+    }
+
+    /// Combines `count` elements of the second half of `arrays` into the first.
+    ///
+    /// # Safety
+    /// The arrays must have those elements and be apart, and nothing else may use the first half meanwhile.
+    #[inline]
+    pub unsafe fn run(&self, arrays: &[Address], count: usize) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match &self.method {
+                Method::Fold(run) => {
+                    let fold = Fold { length: 1, accumulate: true };
+                    run(arrays[0].slice_mut(count * self.widths[0]), arrays[1].cast(), arrays[1].cast(), fold);
+                }
+                Method::Overwrite => {
+                    for ((target, &source), width) in arrays.iter().zip(&arrays[arrays.len() / 2..]).zip(&self.widths) {
+                        target.copy_from(source, count * width);
+                    }
+                }
+                Method::General(function) => function.run(arrays, count),
+            }
+        }
+    }
+}

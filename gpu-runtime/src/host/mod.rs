@@ -1,0 +1,163 @@
+//! Devices that are this machine's cores.
+
+mod collective;
+mod combiner;
+mod communicator;
+mod fft;
+mod matmul;
+mod memory;
+mod routine;
+mod scatter;
+mod simd;
+mod sort;
+mod team;
+mod tile;
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub use simd::InstructionSet;
+pub(crate) use team::Team;
+
+use self::collective::HostCollective;
+use self::communicator::SharedMemory;
+use self::memory::{Address, Block};
+use self::routine::Routine;
+use crate::executable::{Backend, Session};
+use crate::executor::{Device, Executor, Lane, Recorder};
+use crate::program::{Buffer, Program};
+use crate::{LoadOptions, RuntimeError};
+
+/// A program with a routine for each of its operations.
+pub(crate) struct HostProgram {
+    program: Arc<Program>,
+    routines: Vec<Routine>,
+    /// Where the routines of each operation start, and then where the last end.
+    first_routines: Vec<usize>,
+    collectives: Vec<HostCollective>,
+    constants: Block,
+    workspace_bytes: usize,
+    team: Arc<Team>,
+    link_delay: Duration,
+}
+
+/// Where one device's memory is.
+#[derive(Clone, Copy)]
+struct Memory {
+    regions: [Address; 2],
+    workspace: Address,
+}
+
+impl Memory {
+    fn address(&self, buffer: Buffer) -> Address {
+        self.regions[buffer.region].plus(buffer.offset)
+    }
+}
+
+impl HostProgram {
+    pub fn new(program: Arc<Program>, options: &LoadOptions) -> Result<Self, RuntimeError> {
+        let set = options.instruction_set.unwrap_or_else(InstructionSet::detect);
+        if set > InstructionSet::detect() {
+            return Err(RuntimeError::Unavailable { reason: format!("this processor lacks the {} instructions", set.name()) });
+        }
+        let team = Team::shared(options.thread_count.map_or_else(team::core_count, usize::from))?;
+        // Devices that keep all the threads busy gain nothing by cutting their work up.
+        let threads_each = team.thread_count().div_ceil(program.device_count());
+        let (mut routines, mut first_routines) = (Vec::new(), vec![0]);
+        for operation in &program.operations {
+            Routine::add_all(&mut routines, operation, set, threads_each).map_err(|what| operation.site.unsupported(what))?;
+            first_routines.push(routines.len());
+        }
+        let collective = |plan| HostCollective::new(plan, set);
+        let collectives = program.collectives.iter().map(collective).collect::<Result<_, _>>()?;
+        let constants = Block::new(program.memory.region_bytes[Buffer::CONSTANTS])?;
+        for (buffer, literal) in &program.memory.constants {
+            // SAFETY: the block is new, and as large as its region.
+            unsafe { constants.start().plus(buffer.offset).slice_mut(buffer.size) }.copy_from_slice(literal.bytes());
+        }
+        let workspace_bytes = routines.iter().map(Routine::workspace_bytes).max().unwrap_or(0);
+        Ok(Self { program, routines, first_routines, collectives, constants, workspace_bytes, team, link_delay: options.link_delay })
+    }
+}
+
+impl Backend for HostProgram {
+    fn open(self: Arc<Self>) -> Result<Box<dyn Session>, RuntimeError> {
+        let (program, own_bytes) = (&self.program, self.program.memory.region_bytes[Buffer::DEVICE]);
+        let device_bytes = own_bytes.saturating_add(self.workspace_bytes.next_multiple_of(256));
+        let (needed_bytes, available_bytes) = (device_bytes.saturating_mul(program.device_count()), memory::installed_bytes());
+        if available_bytes.is_some_and(|available| needed_bytes > available) {
+            return Err(RuntimeError::OutOfMemory { needed_bytes, available_bytes });
+        }
+        let block = Block::new(needed_bytes)?;
+        let memory = |id: usize| {
+            let start = block.start().plus(id * device_bytes);
+            Memory { regions: [start, self.constants.start()], workspace: start.plus(own_bytes) }
+        };
+        let memories: Vec<_> = (0..program.device_count()).map(memory).collect();
+        let lane = |(id, &memory): (usize, &Memory)| Lane::new(id, HostDevice { host: self.clone(), memory, id });
+        let lanes = memories.iter().enumerate().map(lane).collect();
+        let communicator = SharedMemory::new(self.clone(), memories.clone());
+        Ok(Box::new(HostSession { host: self, lanes, memories, communicator, _block: block }))
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let per_thread = self.routines.iter().map(Routine::scratch_bytes).max().unwrap_or(0);
+        self.workspace_bytes + per_thread * self.team.thread_count().div_ceil(self.program.device_count())
+    }
+}
+
+struct HostSession {
+    host: Arc<HostProgram>,
+    lanes: Vec<Mutex<Lane<HostDevice>>>,
+    memories: Vec<Memory>,
+    communicator: SharedMemory,
+    _block: Block,
+}
+
+impl Session for HostSession {
+    fn write(&mut self, device: usize, buffer: Buffer, bytes: &[u8]) -> Result<(), RuntimeError> {
+        // SAFETY: the buffer lies in the session's block, and no run is under way.
+        unsafe { self.memories[device].address(buffer).slice_mut(buffer.size) }.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn read(&mut self, device: usize, buffer: Buffer, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+        // SAFETY: as above.
+        bytes.copy_from_slice(unsafe { self.memories[device].address(buffer).slice(buffer.size) });
+        Ok(())
+    }
+
+    fn run(&mut self, recorder: Option<&Recorder>) -> Result<(), RuntimeError> {
+        self.communicator.reset();
+        let HostProgram { program, team, .. } = &*self.host;
+        Executor { program, lanes: &self.lanes, communicator: &self.communicator, team, recorder }.run()
+    }
+}
+
+struct HostDevice {
+    host: Arc<HostProgram>,
+    memory: Memory,
+    id: usize,
+}
+
+impl Device for HostDevice {
+    fn launch(&mut self, operations: Range<usize>) -> Result<(), RuntimeError> {
+        let host = &*self.host;
+        for routine in &host.routines[host.first_routines[operations.start]..host.first_routines[operations.end]] {
+            // SAFETY: the memory has the program's buffers, and the schedule keeps what is in use from being written.
+            unsafe { routine.run(self)? };
+        }
+        Ok(())
+    }
+
+    fn read_selector(&mut self, buffer: Buffer) -> Result<Option<i32>, RuntimeError> {
+        let address = self.memory.address(buffer);
+        // SAFETY: the buffer holds a `pred` or an `s32`, which has been written.
+        Ok(Some(unsafe { if buffer.size == 1 { (*address.cast::<u8>()).into() } else { *address.cast() } }))
+    }
+
+    fn is_idle(&mut self) -> Result<bool, RuntimeError> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,131 @@
+//! The work that one device does by itself.
+
+use hlo_ir::{ArrayShape, Computation, Dims, ElementType, FftType, InstructionId, Module, Op};
+
+use super::{Buffer, ScatterPlan, Site};
+use crate::RuntimeError;
+use crate::error::Unsupported;
+use crate::kernel::{Function, Kernel, lower};
+
+pub(crate) struct Operation {
+    pub site: Site,
+    pub work: Work,
+    /// The leaves of the operands.
+    pub inputs: Vec<Buffer>,
+    /// The leaves of the result.
+    pub outputs: Vec<Buffer>,
+}
+
+pub(crate) enum Work {
+    /// To be run in order.
+    Kernels(Vec<Kernel>),
+    /// Each input to its output.
+    Copy,
+    /// Writes the device's replica or partition as a `u32`.
+    ReplicaId,
+    PartitionId,
+    /// The outputs already hold the operands.
+    Scatter(ScatterPlan),
+    Sort(Sort),
+    /// Takes the `k` elements of each line whose keys are least, and their positions as `s32`.
+    TopK { lines: Lines, k: usize, key: Function },
+    Fft(Fft),
+}
+
+/// An array as `outer` blocks of `length` rows of `inner` elements. A line runs through the rows of one block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lines {
+    pub outer: usize,
+    pub length: usize,
+    pub inner: usize,
+}
+
+/// A stable sort of each line of all the inputs.
+pub(crate) struct Sort {
+    pub lines: Lines,
+    /// Takes two elements of the first input, then two of the second, and so on.
+    pub comparator: Function,
+    /// Unsigned keys of the comparator's even parameters that order as it does, most significant first, if any do.
+    pub keys: Option<Vec<Function>>,
+}
+
+pub(crate) struct Fft {
+    pub fft_type: FftType,
+    /// `F32` or `F64`.
+    pub part_type: ElementType,
+    /// The dimensions of the signal, of which a real transform keeps about half of the last.
+    pub dims: Dims,
+    /// How many of the last dimensions are transformed.
+    pub rank: usize,
+}
+
+impl Operation {
+    pub(super) fn new(module: &Module, computation: &Computation, id: InstructionId, inputs: Vec<Buffer>, outputs: Vec<Buffer>) -> Result<Self, RuntimeError> {
+        let site = Site::new(module, &computation[id]);
+        let work = Work::new(module, computation, id).map_err(|what| site.unsupported(what))?;
+        Ok(Self { site, work, inputs, outputs })
+    }
+
+    /// The arithmetic of one run, counting a multiplication and an addition apart.
+    pub fn flops(&self) -> usize {
+        match &self.work {
+            Work::Kernels(kernels) => kernels.iter().map(Kernel::flops).sum(),
+            _ => 0,
+        }
+    }
+
+    /// The bytes that one run must read and write.
+    pub fn bytes(&self) -> usize {
+        match &self.work {
+            Work::Kernels(kernels) => kernels.iter().map(|kernel| kernel.bytes(|input| self.inputs[input].size)).sum(),
+            Work::Scatter(_) => self.inputs[self.outputs.len()..].iter().map(|buffer| 3 * buffer.size).sum(),
+            _ => self.inputs.iter().chain(&self.outputs).map(|buffer| buffer.size).sum(),
+        }
+    }
+}
+
+impl Work {
+    fn new(module: &Module, computation: &Computation, id: InstructionId) -> Result<Self, Unsupported> {
+        let instruction = &computation[id];
+        let first = || computation[instruction.operand(0)].array_shape();
+        Ok(match instruction.op() {
+            Op::Copy | Op::Reshape { .. } => Self::Copy,
+            Op::ReplicaId => Self::ReplicaId,
+            Op::PartitionId => Self::PartitionId,
+            Op::Scatter(scatter) => Self::Scatter(ScatterPlan::new(module, computation, instruction, scatter)?),
+            &Op::Sort { dimension, .. } => {
+                let comparator = Function::new(&module[instruction.called()[0]])?;
+                Self::Sort(Sort { lines: Lines::along(first().dims(), dimension), keys: comparator.sort_keys(), comparator })
+            }
+            &Op::TopK { k, largest } => {
+                Self::TopK { lines: Lines::along(first().dims(), first().rank() - 1), k, key: Function::total_order_key(first().element_type(), largest)? }
+            }
+            Op::Fft { fft_type, lengths } => Self::Fft(Fft::new(first(), *fft_type, lengths)),
+            Op::CustomCall(call) => return Err(Unsupported(format!("the custom call `{}`", call.target.escape_debug()))),
+            _ => Self::Kernels(lower(module, computation, id)?),
+        })
+    }
+}
+
+impl Lines {
+    pub fn along(dims: &[usize], dimension: usize) -> Self {
+        let count = |dims: &[usize]| if dims.contains(&0) { 0 } else { dims.iter().product() };
+        Self { outer: count(&dims[..dimension]), length: dims[dimension], inner: count(&dims[dimension + 1..]) }
+    }
+
+    pub fn count(self) -> usize {
+        self.outer * self.inner
+    }
+
+    /// The position of the first element of a line.
+    pub fn start(self, line: usize) -> usize {
+        line / self.inner * self.length * self.inner + line % self.inner
+    }
+}
+
+impl Fft {
+    fn new(operand: &ArrayShape, fft_type: FftType, lengths: &[usize]) -> Self {
+        let dims = operand.dims()[..operand.rank() - lengths.len()].iter().chain(lengths).copied().collect();
+        Self { fft_type, part_type: operand.element_type().real_part(), dims, rank: lengths.len() }
+    }
+}

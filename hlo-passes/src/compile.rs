@@ -93,6 +93,10 @@ impl Stage {
             Self::Optimized => Pipeline::new().then(crate::expand::Expand).then(crate::simplify::SIMPLIFY),
             Self::Scheduled => Pipeline::new()
                 .then(crate::layout::LAYOUT_ASSIGNMENT)
+                .then(crate::prepare::TRIP_COUNT_ANNOTATOR)
+                .then(crate::prepare::PRODUCT_CANONICALIZER)
+                .then(crate::prepare::ARG_REDUCE_SPLITTER)
+                .then(crate::fusion::FUSION)
                 .then(crate::copies::COPY_INSERTION)
                 .then(crate::schedule::MemoryScheduler),
         }

@@ -1,12 +1,15 @@
 //! Choosing a device, and getting a module ready to run on it.
 
 use std::borrow::Cow;
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use gpu_runtime::{DeviceKind, Event, Executable, InstructionSet, LoadOptions};
 use hlo_analysis::{Distribution, Target};
 use hlo_ir::{Literal, Module};
+use hlo_passes::{Pipeline, Stage};
 
 use crate::compile_options::{CompileFlags, Passes};
 
@@ -30,6 +33,13 @@ pub enum MatmulPrecision {
     Highest,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Vectors {
+    Portable,
+    Avx2,
+    Avx512,
+}
+
 /// Where and how to run.
 #[derive(Args, Clone)]
 #[command(about = None, long_about = None)]
@@ -40,6 +50,15 @@ pub struct DeviceFlags {
     /// Whether a GPU may use TF32; other devices never do [default: `highest` when checking, else `default`]
     #[arg(long, value_enum, value_name = "PRECISION", help_heading = "Devices")]
     pub matmul_precision: Option<MatmulPrecision>,
+    /// The threads that host devices share; results do not depend on it [default: one for each core]
+    #[arg(long, value_name = "N", env = "HLO_THREADS", help_heading = "Devices")]
+    threads: Option<NonZeroUsize>,
+    /// The vector instructions of host devices [default: the widest at hand]
+    #[arg(long, value_enum, value_name = "SET", env = "HLO_VECTORS", help_heading = "Devices")]
+    vectors: Option<Vectors>,
+    /// Add this many microseconds to each collective between host devices, as a slow network would
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = 0, help_heading = "Devices")]
+    link_delay: u32,
     #[command(flatten)]
     pub passes: Passes,
     #[command(flatten)]
@@ -59,6 +78,7 @@ pub struct Program {
 
 enum Runner {
     Evaluator(Module),
+    Runtime(Executable),
 }
 
 impl DeviceFlags {
@@ -74,30 +94,47 @@ impl DeviceFlags {
     pub fn load(&self, mut module: Module) -> Result<Program> {
         self.check()?;
         let start = Instant::now();
-        if self.device != Device::Reference {
-            bail!("only `--device reference` is available");
-        }
         let global = (!module.config().partitioned).then(|| module.entry_signature());
-        if let Some(pipeline) = self.passes.pipeline()? {
-            pipeline.run(&mut module, &self.compile.options(Target::host()))?;
+        let device = match self.device {
+            Device::Host => Some(DeviceKind::Host),
+            Device::Cuda => bail!("this build has no CUDA back end"),
+            Device::Reference => None,
+        };
+        if let Some(pipeline) = device.map(|_| Pipeline::for_stage(Stage::Scheduled)).or(self.passes.pipeline()?) {
+            self.compile.run(&pipeline, &mut module, device.map_or_else(Target::host, DeviceKind::target))?;
         }
         let distribution =
             global.filter(|_| module.config().partitioned).map(|it| Distribution::new(it, &module)).transpose()?;
         let instruction_count = module.instruction_count();
-        Ok(Program {
-            runner: Runner::Evaluator(module),
-            distribution,
-            instruction_count,
-            compile_time: start.elapsed(),
-        })
+        let runner = match device {
+            Some(device) => Runner::Runtime(Executable::load(&module, &self.load_options(device))?),
+            None => Runner::Evaluator(module),
+        };
+        Ok(Program { runner, distribution, instruction_count, compile_time: start.elapsed() })
+    }
+
+    fn load_options(&self, device: DeviceKind) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        options.device = device;
+        options.thread_count = self.threads;
+        options.instruction_set = self.vectors.map(|vectors| match vectors {
+            Vectors::Portable => InstructionSet::Portable,
+            Vectors::Avx2 => InstructionSet::Avx2,
+            Vectors::Avx512 => InstructionSet::Avx512,
+        });
+        options.link_delay = Duration::from_micros(self.link_delay.into());
+        options
     }
 }
 
 impl Program {
     /// From arguments to results, as the module that was read has them: per device, or global for each replica.
     pub fn run(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
-        let results = self.run_per_device(&self.per_device(arguments)?)?;
-        Ok(self.distribution.as_ref().map(|it| it.join(&results)).unwrap_or(results))
+        Ok(self.joined(self.run_per_device(&self.per_device(arguments)?)?))
+    }
+
+    fn joined(&self, results: Vec<Literal>) -> Vec<Literal> {
+        self.distribution.as_ref().map(|it| it.join(&results)).unwrap_or(results)
     }
 
     fn per_device<'a>(&self, arguments: &'a [Vec<Literal>]) -> Result<Cow<'a, [Vec<Literal>]>> {
@@ -107,7 +144,22 @@ impl Program {
     fn run_per_device(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
         match &self.runner {
             Runner::Evaluator(module) => Ok(hlo_analysis::evaluate(module, arguments)?),
+            Runner::Runtime(executable) => Ok(executable.run(arguments)?),
         }
+    }
+
+    /// The results, and what ran when in each of `count` runs. The results are those of the first.
+    pub fn trace(&self, arguments: &[Vec<Literal>], count: usize) -> Result<(Vec<Literal>, Vec<Vec<Event>>)> {
+        let Runner::Runtime(executable) = &self.runner else {
+            bail!("the evaluator keeps no timeline; choose another --device");
+        };
+        let mut staged = executable.stage(&self.per_device(arguments)?)?;
+        let mut runs = vec![staged.trace()?];
+        let results = staged.results()?;
+        for _ in 1..count {
+            runs.push(staged.trace()?);
+        }
+        Ok((self.joined(results), runs))
     }
 
     /// The times of `count` finished runs after a warm-up, with the arguments already on the device.
@@ -115,6 +167,10 @@ impl Program {
         let arguments = &self.per_device(arguments)?;
         match &self.runner {
             Runner::Evaluator(_) => time_runs(count, || self.run_per_device(arguments).map(drop)),
+            Runner::Runtime(executable) => {
+                let mut staged = executable.stage(arguments)?;
+                time_runs(count, || Ok(staged.run()?))
+            }
         }
     }
 
@@ -122,6 +178,7 @@ impl Program {
     pub fn temp_bytes(&self) -> Option<usize> {
         match &self.runner {
             Runner::Evaluator(_) => None,
+            Runner::Runtime(executable) => Some(executable.temp_bytes()),
         }
     }
 }

@@ -10,8 +10,10 @@ mod device;
 mod input;
 mod output;
 mod source;
+mod profile;
 mod status;
 mod suite;
+mod timeline;
 mod units;
 
 use std::io::Write;

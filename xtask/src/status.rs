@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use gpu_runtime::RuntimeError;
 use hlo_analysis::EvaluationError;
 
 /// How a command ended.
@@ -18,6 +19,9 @@ impl Status {
 
     /// What goes wrong while a valid module runs is the device's failure; all else is the input's.
     pub fn of(error: &anyhow::Error) -> Self {
+        if error.downcast_ref().is_some_and(|it: &RuntimeError| it.is_device_failure() || matches!(it, RuntimeError::Failed { .. })) {
+            return Self::DeviceFailed;
+        }
         match error.downcast_ref() {
             Some(EvaluationError::Deadlock { .. } | EvaluationError::Failed { .. }) => Self::DeviceFailed,
             _ => Self::BadInput,

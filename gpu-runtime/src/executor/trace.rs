@@ -14,10 +14,14 @@ use crate::program::{Program, Site};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Event {
+    /// A number that the runs of this instruction have in common, and no others.
+    pub thunk: usize,
     /// The instruction's name in the compiled module.
     pub name: String,
     /// Its opcode; for the start of a collective, that of the collective.
     pub opcode: &'static str,
+    /// Its shape, as text.
+    pub shape: String,
     /// The user's file and line, if the module has them.
     pub source: Option<String>,
     /// The device's flattened id.
@@ -76,7 +80,7 @@ impl Recorder {
                 backoff.spin();
             }
             let (span, operation) = (start..Instant::now(), &program.operations[number]);
-            self.record(&operation.site, id, Stream::Compute, span, [operation.flops(), operation.bytes()]);
+            self.record(&operation.site, number, id, Stream::Compute, span, [operation.flops(), operation.bytes()]);
         }
         Ok(())
     }
@@ -88,13 +92,13 @@ impl Recorder {
     pub(super) fn finish(&self, program: &Program, device: usize, collective: usize, end: Option<Instant>) {
         let (start, plan) = (self.log().started.remove(&(device, collective)), &program.collectives[collective]);
         let end = end.unwrap_or_else(Instant::now);
-        self.record(&plan.site, device, Stream::Communication, start.unwrap_or(end)..end, [0, plan.bytes()]);
+        self.record(&plan.site, program.operations.len() + collective, device, Stream::Communication, start.unwrap_or(end)..end, [0, plan.bytes()]);
     }
 
-    fn record(&self, site: &Site, device: usize, stream: Stream, span: Range<Instant>, [flops, bytes]: [usize; 2]) {
-        let Site { name, opcode, source } = site.clone();
+    fn record(&self, site: &Site, thunk: usize, device: usize, stream: Stream, span: Range<Instant>, [flops, bytes]: [usize; 2]) {
+        let Site { name, opcode, shape, source } = site.clone();
         let (start, duration) = (span.start - self.origin, span.end - span.start);
-        self.log().events.push(Event { name, opcode, source, device, stream, start, duration, flops, bytes });
+        self.log().events.push(Event { thunk, name, opcode, shape: shape.to_string(), source, device, stream, start, duration, flops, bytes });
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {

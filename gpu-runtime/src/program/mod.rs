@@ -9,7 +9,7 @@ mod scatter;
 use std::fmt;
 use std::ops::Range;
 
-use hlo_ir::{Instruction, Module};
+use hlo_ir::{Instruction, Module, Shape};
 
 pub(crate) use collective::{CollectivePlan, Transfer};
 pub(crate) use memory::{Buffer, MemoryMap};
@@ -59,6 +59,7 @@ impl Program {
 pub(crate) struct Site {
     pub name: String,
     pub opcode: &'static str,
+    pub shape: Shape,
     /// The user's file and line.
     pub source: Option<String>,
 }
@@ -66,7 +67,7 @@ pub(crate) struct Site {
 impl Site {
     fn new(module: &Module, instruction: &Instruction) -> Self {
         let source = module.source_location(instruction).map(|location| location.to_string());
-        Self { name: instruction.name().into(), opcode: instruction.op().opcode().name(), source }
+        Self { name: instruction.name().into(), opcode: instruction.op().opcode().name(), shape: instruction.shape().clone(), source }
     }
 
     pub fn unsupported(&self, what: Unsupported) -> RuntimeError {

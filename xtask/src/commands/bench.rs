@@ -9,6 +9,7 @@ use hlo_analysis::Arrangement;
 use crate::arguments::ArgumentFlags;
 use crate::device::DeviceFlags;
 use crate::input::Input;
+use crate::profile::Profile;
 use crate::status::Status;
 use crate::units;
 
@@ -18,6 +19,9 @@ pub struct Bench {
     /// The runs to time, after one to warm up
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     repeat: u32,
+    /// List the thunks by their time, with their speed and their source line
+    #[arg(long)]
+    profile: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -38,10 +42,12 @@ impl Bench {
         times.sort();
         let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
         let (fastest, slowest) = (times[0], times[times.len() - 1]);
+        let traced = self.profile.then(|| program.trace(&arguments, self.repeat as usize)).transpose()?;
+        let profile = traced.map(|(_, runs)| Profile::new(&runs));
 
         let mut out = std::io::stdout().lock();
         if self.json {
-            let report = serde_json::json!({
+            let mut report = serde_json::json!({
                 "compile_seconds": program.compile_time.as_secs_f64(),
                 "run_seconds": median.as_secs_f64(),
                 "fastest_run_seconds": fastest.as_secs_f64(),
@@ -50,6 +56,9 @@ impl Bench {
                 "temp_bytes": program.temp_bytes(),
                 "instructions": program.instruction_count,
             });
+            if let Some(profile) = &profile {
+                report["profile"] = profile.to_json();
+            }
             writeln!(out, "{report}")?;
         } else {
             let [compile, median, fastest, slowest] = [program.compile_time, median, fastest, slowest].map(units::time);
@@ -57,6 +66,9 @@ impl Bench {
             writeln!(out, "run      {median}, the median of {} from {fastest} to {slowest}", times.len())?;
             if let Some(bytes) = program.temp_bytes() {
                 writeln!(out, "memory   {} on each device, without arguments and results", units::size(bytes))?;
+            }
+            if let Some(profile) = &profile {
+                write!(out, "\n{profile}")?;
             }
         }
         Ok(Status::Fine)

@@ -13,7 +13,7 @@ use crate::arguments::ArgumentFlags;
 use crate::device::DeviceFlags;
 use crate::input::Input;
 use crate::status::Status;
-use crate::{arrays, output};
+use crate::{arrays, output, timeline};
 
 /// How many elements of each array are printed.
 const SHOWN_ELEMENTS: usize = 16;
@@ -24,6 +24,9 @@ pub struct Run {
     /// Write the result here: a LiteralProto (.pb), or numpy's .npz or .npy [default: print a summary]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Write a timeline of the run here, as JSON that Perfetto and chrome://tracing open
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -45,7 +48,15 @@ impl Run {
         let file = self.input.read_verified()?;
         let arrangement = Arrangement::new(&file.module);
         let arguments = self.arguments.load(&file, &arrangement)?;
-        let results = self.device.load(file.module)?.run(&arguments)?;
+        let program = self.device.load(file.module)?;
+        let results = match &self.trace {
+            Some(path) => {
+                let (results, runs) = program.trace(&arguments, 1)?;
+                output::write_file(path, timeline::to_json(&runs[0]).to_string().as_bytes())?;
+                results
+            }
+            None => program.run(&arguments)?,
+        };
         match self.output.zip(format) {
             Some((path, format)) => output::write_file(&path, &format.encode(results, &arrangement)?)?,
             None => print(&results, &arrangement)?,

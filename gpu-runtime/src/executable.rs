@@ -122,7 +122,9 @@ impl Executable {
         let mut session = idle.map_or_else(|| self.backend.clone().open(), Ok)?;
         for (device, arguments) in arguments.iter().enumerate() {
             let leaves = arguments.iter().flat_map(Literal::leaves).zip(&self.program.memory.arguments);
-            leaves.filter(|(_, buffer)| buffer.size > 0).try_for_each(|(leaf, &buffer)| session.write(device, buffer, leaf.bytes()))?;
+            leaves
+                .filter(|(_, buffer)| buffer.size > 0)
+                .try_for_each(|(leaf, &buffer)| session.write(device, buffer, leaf.bytes()))?;
         }
         Ok(Staged { executable: self, session: Some(session) })
     }
@@ -136,7 +138,9 @@ impl Executable {
             if arguments.len() != parameters.len() {
                 return Err(RuntimeError::ArgumentCount { device, expected: parameters.len(), found: arguments.len() });
             }
-            if let Some(parameter) = arguments.iter().zip(parameters).position(|(it, shape)| !it.shape().is_compatible(shape)) {
+            if let Some(parameter) =
+                arguments.iter().zip(parameters).position(|(it, shape)| !it.shape().is_compatible(shape))
+            {
                 let [expected, found] = [&parameters[parameter], arguments[parameter].shape()].map(Shape::to_string);
                 return Err(RuntimeError::ArgumentShape { device, parameter, expected, found });
             }

@@ -28,7 +28,8 @@ impl Profile {
         let mut thunks = BTreeMap::<_, (&Event, usize, Vec<Duration>)>::new();
         for (run, events) in runs.iter().enumerate() {
             for event in events {
-                let (_, count, times) = thunks.entry(event.thunk).or_insert_with(|| (event, 0, vec![Duration::ZERO; runs.len()]));
+                let (_, count, times) =
+                    thunks.entry(event.thunk).or_insert_with(|| (event, 0, vec![Duration::ZERO; runs.len()]));
                 *count += 1;
                 times[run] += event.duration;
             }
@@ -64,12 +65,20 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: Duration = self.0.iter().map(|row| row.time).sum();
         let share = |time: Duration| 100.0 * time.as_secs_f64() / total.as_secs_f64().max(1e-9);
-        writeln!(f, "{:>9} {:>6} {:>6} {:>8} {:>7}  {:<24} {:<28} source", "time", "share", "count", "GFLOP/s", "GB/s", "thunk", "shape")?;
+        writeln!(
+            f,
+            "{:>9} {:>6} {:>6} {:>8} {:>7}  {:<24} {:<28} source",
+            "time", "share", "count", "GFLOP/s", "GB/s", "thunk", "shape"
+        )?;
         for row in self.0.iter().take(SHOWN_ROWS) {
             let Event { name, shape, source, flops, bytes, .. } = &row.event;
-            let (time, share, [flops, bytes]) = (units::time(row.time), share(row.time), [flops, bytes].map(|it| row.rate(*it) / 1e9));
+            let (time, share, [flops, bytes]) =
+                (units::time(row.time), share(row.time), [flops, bytes].map(|it| row.rate(*it) / 1e9));
             let [name, source] = [name, source.as_deref().unwrap_or_default()].map(|it| it.escape_debug().to_string());
-            let line = format!("{time:>9} {share:>5.1}% {:>6} {flops:>8.1} {bytes:>7.1}  {name:<24} {shape:<28.28} {source}", row.count);
+            let line = format!(
+                "{time:>9} {share:>5.1}% {:>6} {flops:>8.1} {bytes:>7.1}  {name:<24} {shape:<28.28} {source}",
+                row.count
+            );
             writeln!(f, "{}", line.trim_end())?;
         }
         if let Some(rest) = self.0.get(SHOWN_ROWS..).filter(|rest| !rest.is_empty()) {

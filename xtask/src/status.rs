@@ -19,7 +19,10 @@ impl Status {
 
     /// What goes wrong while a valid module runs is the device's failure; all else is the input's.
     pub fn of(error: &anyhow::Error) -> Self {
-        if error.downcast_ref().is_some_and(|it: &RuntimeError| it.is_device_failure() || matches!(it, RuntimeError::Failed { .. })) {
+        if error
+            .downcast_ref()
+            .is_some_and(|it: &RuntimeError| it.is_device_failure() || matches!(it, RuntimeError::Failed { .. }))
+        {
             return Self::DeviceFailed;
         }
         match error.downcast_ref() {

@@ -26,10 +26,14 @@ pub fn to_json(events: &[Event]) -> Value {
         }));
     }
     for (device, ends) in tracks {
-        records.push(json!({ "ph": "M", "name": "process_name", "pid": device, "args": { "name": format!("device {device}") } }));
+        records.push(
+            json!({ "ph": "M", "name": "process_name", "pid": device, "args": { "name": format!("device {device}") } }),
+        );
         for track in 0..=ends.len() {
             let name = if track == 0 { "compute" } else { "communication" };
-            records.push(json!({ "ph": "M", "name": "thread_name", "pid": device, "tid": track, "args": { "name": name } }));
+            records.push(
+                json!({ "ph": "M", "name": "thread_name", "pid": device, "tid": track, "args": { "name": name } }),
+            );
         }
     }
     json!({ "traceEvents": records, "displayTimeUnit": "ns" })

@@ -17,7 +17,11 @@ impl Backoff {
 
     /// Waits a moment for something that may take long, and says whether it has taken longer than is usual.
     pub fn wait(&mut self) -> bool {
-        if self.0 < SPINS + YIELDS { self.spin() } else { std::thread::sleep(Duration::from_micros(50)) }
+        if self.0 < SPINS + YIELDS {
+            self.spin()
+        } else {
+            std::thread::sleep(Duration::from_micros(50))
+        }
         self.0 >= SPINS
     }
 }

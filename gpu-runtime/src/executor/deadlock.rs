@@ -16,7 +16,9 @@ impl<D: Device> Executor<'_, D> {
         for lane in &lanes {
             match lane.position.map(|position| &self.program.thunks[position]) {
                 None => finished.push(lane.id),
-                Some(&Thunk::Wait(collective)) if self.communicator.poll(lane.id, collective)? == Arrival::LacksPeers => {
+                Some(&Thunk::Wait(collective))
+                    if self.communicator.poll(lane.id, collective)? == Arrival::LacksPeers =>
+                {
                     waiting.entry(collective).or_default().push(lane.id);
                 }
                 Some(_) => return Ok(()),
@@ -24,7 +26,8 @@ impl<D: Device> Executor<'_, D> {
         }
         let describe = |(&collective, devices): (&usize, &Vec<usize>)| {
             let plan = &self.program.collectives[collective];
-            let mut absent: Vec<_> = devices.iter().filter_map(|&it| plan.groups.group_of(it)).flat_map(|it| it.0).copied().collect();
+            let mut absent: Vec<_> =
+                devices.iter().filter_map(|&it| plan.groups.group_of(it)).flat_map(|it| it.0).copied().collect();
             absent.sort_unstable();
             absent.dedup();
             absent.retain(|it| devices.binary_search(it).is_err());
@@ -38,7 +41,8 @@ impl<D: Device> Executor<'_, D> {
 
 /// Ascending ids, with runs shortened: `devices 0-3, 7`.
 fn name_devices(ids: &[usize]) -> String {
-    let run = |run: &[usize]| if run.len() == 1 { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) };
+    let run =
+        |run: &[usize]| if run.len() == 1 { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) };
     let runs: Vec<_> = ids.chunk_by(|a, b| a + 1 == *b).map(run).collect();
     format!("device{} {}", if ids.len() == 1 { "" } else { "s" }, runs.join(", "))
 }

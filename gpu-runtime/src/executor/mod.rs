@@ -92,7 +92,8 @@ impl<D: Device> Executor<'_, D> {
         }
         let (unfinished, failure) = (AtomicUsize::new(self.lanes.len()), OnceLock::new());
         // A spare thread moves data while the devices compute.
-        let wanted = self.lanes.len() + usize::from(self.program.device_count() > 1 && !self.program.collectives.is_empty());
+        let wanted =
+            self.lanes.len() + usize::from(self.program.device_count() > 1 && !self.program.collectives.is_empty());
         let driver_count = wanted.min(self.team.thread_count());
         self.team.run_long(driver_count, |driver| {
             let is_over = || unfinished.load(Acquire) == 0 || failure.get().is_some();
@@ -111,7 +112,9 @@ impl<D: Device> Executor<'_, D> {
             for lane in self.lanes[first..].iter().chain(&self.lanes[..first]) {
                 let mut lane = match lane.try_lock() {
                     Ok(lane) if lane.position.is_some() => lane,
-                    Err(std::sync::TryLockError::Poisoned(_)) => return Err(RuntimeError::Unavailable { reason: "a device's thread panicked".into() }),
+                    Err(std::sync::TryLockError::Poisoned(_)) => {
+                        return Err(RuntimeError::Unavailable { reason: "a device's thread panicked".into() });
+                    }
                     _ => continue,
                 };
                 moved = self.advance(&mut lane, is_over)?;
@@ -138,7 +141,9 @@ impl<D: Device> Executor<'_, D> {
             let next = match self.program.thunks[position] {
                 Thunk::Launch(ref operations) => {
                     match self.recorder {
-                        Some(recorder) => recorder.launch(self.program, lane.id, &mut lane.device, operations.clone())?,
+                        Some(recorder) => {
+                            recorder.launch(self.program, lane.id, &mut lane.device, operations.clone())?
+                        }
                         None => lane.device.launch(operations.clone())?,
                     }
                     position + 1
@@ -149,7 +154,9 @@ impl<D: Device> Executor<'_, D> {
                     position + 1
                 }
                 Thunk::Wait(collective) if self.communicator.poll(lane.id, collective)? == Arrival::Done => {
-                    self.recorder.inspect(|it| it.finish(self.program, lane.id, collective, self.communicator.finished_at(lane.id, collective)));
+                    self.recorder.inspect(|it| {
+                        it.finish(self.program, lane.id, collective, self.communicator.finished_at(lane.id, collective))
+                    });
                     position + 1
                 }
                 Thunk::Wait(_) => break,

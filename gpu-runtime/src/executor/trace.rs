@@ -72,7 +72,13 @@ impl Recorder {
     }
 
     /// Runs the operations one at a time.
-    pub(super) fn launch(&self, program: &Program, id: usize, device: &mut impl Device, operations: Range<usize>) -> Result<(), RuntimeError> {
+    pub(super) fn launch(
+        &self,
+        program: &Program,
+        id: usize,
+        device: &mut impl Device,
+        operations: Range<usize>,
+    ) -> Result<(), RuntimeError> {
         for number in operations {
             let (start, mut backoff) = (Instant::now(), Backoff::default());
             device.launch(number..number + 1)?;
@@ -92,13 +98,40 @@ impl Recorder {
     pub(super) fn finish(&self, program: &Program, device: usize, collective: usize, end: Option<Instant>) {
         let (start, plan) = (self.log().started.remove(&(device, collective)), &program.collectives[collective]);
         let end = end.unwrap_or_else(Instant::now);
-        self.record(&plan.site, program.operations.len() + collective, device, Stream::Communication, start.unwrap_or(end)..end, [0, plan.bytes()]);
+        self.record(
+            &plan.site,
+            program.operations.len() + collective,
+            device,
+            Stream::Communication,
+            start.unwrap_or(end)..end,
+            [0, plan.bytes()],
+        );
     }
 
-    fn record(&self, site: &Site, thunk: usize, device: usize, stream: Stream, span: Range<Instant>, [flops, bytes]: [usize; 2]) {
+    fn record(
+        &self,
+        site: &Site,
+        thunk: usize,
+        device: usize,
+        stream: Stream,
+        span: Range<Instant>,
+        [flops, bytes]: [usize; 2],
+    ) {
         let Site { name, opcode, shape, source } = site.clone();
         let (start, duration) = (span.start - self.origin, span.end - span.start);
-        self.log().events.push(Event { thunk, name, opcode, shape: shape.to_string(), source, device, stream, start, duration, flops, bytes });
+        self.log().events.push(Event {
+            thunk,
+            name,
+            opcode,
+            shape: shape.to_string(),
+            source,
+            device,
+            stream,
+            start,
+            duration,
+            flops,
+            bytes,
+        });
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {

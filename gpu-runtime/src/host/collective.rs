@@ -34,11 +34,23 @@ impl HostCollective {
     /// # Safety
     /// `memories` must have the buffers of all devices, and each of `members` must have started the collective and
     /// not yet have seen it end.
-    pub unsafe fn run(&self, plan: &CollectivePlan, members: &[usize], memories: &[Memory], team: &Team) -> Result<(), RuntimeError> {
+    pub unsafe fn run(
+        &self,
+        plan: &CollectivePlan,
+        members: &[usize],
+        memories: &[Memory],
+        team: &Team,
+    ) -> Result<(), RuntimeError> {
         let (group, size) = (Group { members, memories, team }, members.len());
-        for (number, transfer) in plan.transfers.iter().enumerate().filter(|(_, it)| it.destination.size > 0 || !plan.ragged_tables.is_empty()) {
+        for (number, transfer) in plan
+            .transfers
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.destination.size > 0 || !plan.ragged_tables.is_empty())
+        {
             let Transfer { source, destination, outer, .. } = *transfer;
-            let (from, to) = (|rank| group.memory(rank).address(source), |rank| group.memory(rank).address(destination));
+            let (from, to) =
+                (|rank| group.memory(rank).address(source), |rank| group.memory(rank).address(destination));
             // SAFETY: as the caller promises, and the plan's sizes fit the group.
             unsafe {
                 match plan.kind {
@@ -54,15 +66,23 @@ impl HostCollective {
                     CollectiveKind::AllToAll if plan.is_split => {
                         let run = source.size / outer / size;
                         group.copy_runs([size, outer, size], run, |[target, block, origin]| {
-                            (to(target).plus((block * size + origin) * run), Some(from(origin).plus((block * size + target) * run)))
+                            (
+                                to(target).plus((block * size + origin) * run),
+                                Some(from(origin).plus((block * size + target) * run)),
+                            )
                         });
                     }
                     CollectiveKind::AllToAll => group.copy_runs([size, 1, 1], source.size, |[target, ..]| {
                         (to(target), Some(group.memory(number).address(plan.transfers[target].source)))
                     }),
-                    CollectiveKind::Broadcast => group.copy_runs([size, 1, 1], source.size, |[target, ..]| (to(target), Some(from(0)))),
+                    CollectiveKind::Broadcast => {
+                        group.copy_runs([size, 1, 1], source.size, |[target, ..]| (to(target), Some(from(0))))
+                    }
                     CollectiveKind::Permute => group.copy_runs([size, 1, 1], source.size, |[target, ..]| {
-                        (to(target), plan.groups.source_of(members[target]).map(|origin| memories[origin].address(source)))
+                        (
+                            to(target),
+                            plan.groups.source_of(members[target]).map(|origin| memories[origin].address(source)),
+                        )
                     }),
                     CollectiveKind::RaggedAllToAll => group.exchange_rows(plan, transfer)?,
                 }
@@ -78,12 +98,18 @@ impl Group<'_> {
     }
 
     /// Copies a run of `bytes` for each point of a box. `ends` gives its target and its source, or none for zeros.
-    unsafe fn copy_runs(&self, counts: [usize; 3], bytes: usize, ends: impl Fn([usize; 3]) -> (Address, Option<Address>) + Sync) {
+    unsafe fn copy_runs(
+        &self,
+        counts: [usize; 3],
+        bytes: usize,
+        ends: impl Fn([usize; 3]) -> (Address, Option<Address>) + Sync,
+    ) {
         let pieces = bytes.div_ceil(COPY_GRAIN);
         self.team.run_ranges(counts.iter().product::<usize>() * pieces, COPY_GRAIN / bytes, |items| {
             for item in items {
                 let (run, start) = (item / pieces, item % pieces * COPY_GRAIN);
-                let (target, source) = ends([run / counts[2] / counts[1], run / counts[2] % counts[1], run % counts[2]]);
+                let (target, source) =
+                    ends([run / counts[2] / counts[1], run / counts[2] % counts[1], run % counts[2]]);
                 let (target, length) = (target.plus(start), COPY_GRAIN.min(bytes - start));
                 // SAFETY: the caller gives valid runs whose targets are apart.
                 unsafe {
@@ -99,14 +125,19 @@ impl Group<'_> {
     /// Folds each element once, in rank order, so that all members get the same bits.
     unsafe fn reduce(&self, transfer: &Transfer, reducer: &Combiner, scatters: bool) {
         let size = self.members.len();
-        let (runs, bytes) = if scatters { (transfer.outer * size, transfer.destination.size / transfer.outer) } else { (1, transfer.source.size) };
+        let (runs, bytes) = if scatters {
+            (transfer.outer * size, transfer.destination.size / transfer.outer)
+        } else {
+            (1, transfer.source.size)
+        };
         let pieces = bytes.div_ceil(REDUCED_CHUNK);
         self.team.run_ranges(runs * pieces, COPY_GRAIN / (size * bytes.min(REDUCED_CHUNK)), |items| {
             for item in items {
                 let (run, start) = (item / pieces, item % pieces * REDUCED_CHUNK);
                 let length = REDUCED_CHUNK.min(bytes - start);
                 let source = |rank: usize| self.memory(rank).address(transfer.source).plus(run * bytes + start);
-                let target = |rank: usize| self.memory(rank).address(transfer.destination).plus(run / size * bytes + start);
+                let target =
+                    |rank: usize| self.memory(rank).address(transfer.destination).plus(run / size * bytes + start);
                 let sum = target(run % size);
                 // SAFETY: the pieces lie within the members' buffers, and each has one task.
                 unsafe {
@@ -120,7 +151,8 @@ impl Group<'_> {
 
     unsafe fn exchange_rows(&self, plan: &CollectivePlan, transfer: &Transfer) -> Result<(), RuntimeError> {
         let (table, index_type) = plan.ragged_tables[0];
-        let (entry_count, row_bytes) = (table.size / index_type.size_bytes(), transfer.source.size / transfer.outer.max(1));
+        let (entry_count, row_bytes) =
+            (table.size / index_type.size_bytes(), transfer.source.size / transfer.outer.max(1));
         for origin in 0..self.members.len() {
             for entry in 0..entry_count {
                 let [from, rows, to] = [0, 1, 2].map(|it| plan.ragged_tables[it]).map(|(table, ty)| {
@@ -139,7 +171,10 @@ impl Group<'_> {
                     }
                     Ok(self.memory(rank).address(buffer).plus(start as usize * row_bytes))
                 };
-                let (source, target) = (locate("input", origin, transfer.source, from)?, locate("output", target, transfer.destination, to)?);
+                let (source, target) = (
+                    locate("input", origin, transfer.source, from)?,
+                    locate("output", target, transfer.destination, to)?,
+                );
                 // SAFETY: both ranges were just checked.
                 unsafe { super::routine::copy(target, source, rows as usize * row_bytes, self.team) };
             }

@@ -23,11 +23,16 @@ impl Combiner {
     pub fn new(function: &Function, set: InstructionSet) -> Result<Self, Unsupported> {
         let first = function.inputs[0];
         let is_native = first.width == first.carrier.size_bytes() && first.part_count == 1;
-        let fold = function.as_fold().filter(|_| is_native).and_then(|op| simd::fold(op, first.carrier, set, FoldDirection::AcrossRows));
+        let fold = function
+            .as_fold()
+            .filter(|_| is_native)
+            .and_then(|op| simd::fold(op, first.carrier, set, FoldDirection::AcrossRows));
         let widths = function.array_widths();
         let method = match fold {
             Some(run) => Method::Fold(run),
-            None if function.yields_second() && widths[..widths.len() / 2] == widths[widths.len() / 2..] => Method::Overwrite,
+            None if function.yields_second() && widths[..widths.len() / 2] == widths[widths.len() / 2..] => {
+                Method::Overwrite
+            }
             None => Method::General(VectorFunction::in_place(function, set)?),
         };
         Ok(Self { method, widths })

@@ -36,9 +36,18 @@ struct Meeting {
 impl SharedMemory {
     pub fn new(host: Arc<HostProgram>, memories: Vec<Memory>) -> Self {
         let plans = &host.program.collectives;
-        let meetings = plans.iter().map(|plan| plan.groups.groups().iter().map(|_| Meeting::default()).collect()).collect();
+        let meetings =
+            plans.iter().map(|plan| plan.groups.groups().iter().map(|_| Meeting::default()).collect()).collect();
         let start_counts = memories.iter().map(|_| plans.iter().map(|_| AtomicU64::new(0)).collect()).collect();
-        Self { host, memories, meetings, start_counts, ready: Mutex::default(), ready_count: AtomicUsize::new(0), origin: Instant::now() }
+        Self {
+            host,
+            memories,
+            meetings,
+            start_counts,
+            ready: Mutex::default(),
+            ready_count: AtomicUsize::new(0),
+            origin: Instant::now(),
+        }
     }
 
     /// Forgets what a failed run left under way.
@@ -94,7 +103,8 @@ impl Communicator for SharedMemory {
     fn poll(&self, device: usize, collective: usize) -> Result<Arrival, RuntimeError> {
         let Some((_, size, meeting)) = self.meeting(device, collective) else { return Ok(Arrival::Done) };
         let round = self.start_counts[device][collective].load(Relaxed);
-        let is_delayed = || !self.host.link_delay.is_zero() && self.finished_at(device, collective) > Some(Instant::now());
+        let is_delayed =
+            || !self.host.link_delay.is_zero() && self.finished_at(device, collective) > Some(Instant::now());
         Ok(if meeting.finished_rounds.load(Acquire) >= round && !is_delayed() {
             Arrival::Done
         } else if meeting.arrivals.load(Acquire) >= round * size {

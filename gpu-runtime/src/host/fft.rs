@@ -38,7 +38,11 @@ struct Pass<T> {
 
 impl HostFft {
     pub fn new(fft: &Fft, input: Buffer, output: Buffer) -> Self {
-        let passes = if fft.part_type == ElementType::F32 { Passes::Single(Pass::all(fft)) } else { Passes::Double(Pass::all(fft)) };
+        let passes = if fft.part_type == ElementType::F32 {
+            Passes::Single(Pass::all(fft))
+        } else {
+            Passes::Double(Pass::all(fft))
+        };
         Self { passes, input, output, fft_type: fft.fft_type }
     }
 
@@ -92,7 +96,8 @@ impl<T: FftNum> Pass<T> {
             spectrum[last] = spectrum[last] / 2 + 1;
         }
         let pass = |dimension: usize| {
-            let plan = planner.plan_fft(fft.dims[dimension], if is_forward { FftDirection::Forward } else { FftDirection::Inverse });
+            let plan = planner
+                .plan_fft(fft.dims[dimension], if is_forward { FftDirection::Forward } else { FftDirection::Inverse });
             let (signal, spectrum) = (Lines::along(&fft.dims, dimension), Lines::along(&spectrum, dimension));
             let (fft_type, source, target) = match (is_real && dimension == last, is_forward) {
                 (true, true) => (FftType::Rfft, signal, spectrum),
@@ -117,26 +122,30 @@ impl<T: FftNum> Pass<T> {
         let (length, stride) = (self.plan.len(), self.source.inner);
         let scale = T::one() / T::from_usize(length).expect("a float is near to any length");
         // SAFETY: as the caller promises. Each task has its own lines, and reads one whole before it writes it.
-        team.run_ranges(self.source.count(), TASK_ELEMENTS / length, |lines| with_scratch(self.scratch_bytes(), |scratch| unsafe {
-            let (signal, spare) = scratch.slice_mut::<Complex<T>>(self.scratch_bytes() / size_of::<Complex<T>>()).split_at_mut(length);
-            for line in lines {
-                let (from, to) = (self.source.start(line), self.target.start(line));
-                for (at, value) in signal[..self.source.length].iter_mut().enumerate() {
-                    *value = match self.fft_type {
-                        FftType::Rfft => Complex::new(*source.cast::<T>().add(from + at), Zero::zero()),
-                        _ => *source.cast::<Complex<T>>().add(from + at * stride),
-                    };
-                }
-                (self.source.length..length).for_each(|at| signal[at] = signal[length - at].conj());
-                self.plan.process_with_scratch(signal, spare);
-                for (at, &value) in signal[..self.target.length].iter().enumerate() {
-                    match self.fft_type {
-                        FftType::Irfft => *target.cast::<T>().add(to + at) = value.re * scale,
-                        FftType::Ifft => *target.cast::<Complex<T>>().add(to + at * stride) = value.scale(scale),
-                        FftType::Fft | FftType::Rfft => *target.cast::<Complex<T>>().add(to + at * stride) = value,
+        team.run_ranges(self.source.count(), TASK_ELEMENTS / length, |lines| {
+            with_scratch(self.scratch_bytes(), |scratch| unsafe {
+                let (signal, spare) = scratch
+                    .slice_mut::<Complex<T>>(self.scratch_bytes() / size_of::<Complex<T>>())
+                    .split_at_mut(length);
+                for line in lines {
+                    let (from, to) = (self.source.start(line), self.target.start(line));
+                    for (at, value) in signal[..self.source.length].iter_mut().enumerate() {
+                        *value = match self.fft_type {
+                            FftType::Rfft => Complex::new(*source.cast::<T>().add(from + at), Zero::zero()),
+                            _ => *source.cast::<Complex<T>>().add(from + at * stride),
+                        };
+                    }
+                    (self.source.length..length).for_each(|at| signal[at] = signal[length - at].conj());
+                    self.plan.process_with_scratch(signal, spare);
+                    for (at, &value) in signal[..self.target.length].iter().enumerate() {
+                        match self.fft_type {
+                            FftType::Irfft => *target.cast::<T>().add(to + at) = value.re * scale,
+                            FftType::Ifft => *target.cast::<Complex<T>>().add(to + at * stride) = value.scale(scale),
+                            FftType::Fft | FftType::Rfft => *target.cast::<Complex<T>>().add(to + at * stride) = value,
+                        }
                     }
                 }
-            }
-        }));
+            })
+        });
     }
 }

@@ -100,7 +100,8 @@ impl Block {
         let alignment = if bytes >= HUGE_PAGE / 4 { HUGE_PAGE } else { 1 };
         let length = bytes.checked_next_multiple_of(alignment).and_then(|it| it.checked_add(alignment));
         let mapping = length.and_then(|length| MmapOptions::new().len(length).map_anon().ok());
-        let mapping = MmapRaw::from(mapping.ok_or(RuntimeError::OutOfMemory { needed_bytes: bytes, available_bytes: None })?);
+        let mapping =
+            MmapRaw::from(mapping.ok_or(RuntimeError::OutOfMemory { needed_bytes: bytes, available_bytes: None })?);
         #[cfg(target_os = "linux")]
         if alignment == HUGE_PAGE {
             // Small pages are only slower.
@@ -118,7 +119,9 @@ impl Block {
 /// The memory that this machine has, if the system says.
 pub(crate) fn installed_bytes() -> Option<usize> {
     let table = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = |name: &str| table.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok());
+    let kibibytes = |name: &str| {
+        table.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok())
+    };
     Some((kibibytes("MemTotal:")? + kibibytes("SwapTotal:").unwrap_or(0)) << 10)
 }
 

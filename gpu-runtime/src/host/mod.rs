@@ -59,14 +59,17 @@ impl HostProgram {
     pub fn new(program: Arc<Program>, options: &LoadOptions) -> Result<Self, RuntimeError> {
         let set = options.instruction_set.unwrap_or_else(InstructionSet::detect);
         if set > InstructionSet::detect() {
-            return Err(RuntimeError::Unavailable { reason: format!("this processor lacks the {} instructions", set.name()) });
+            return Err(RuntimeError::Unavailable {
+                reason: format!("this processor lacks the {} instructions", set.name()),
+            });
         }
         let team = Team::shared(options.thread_count.map_or_else(team::core_count, usize::from))?;
         // Devices that keep all the threads busy gain nothing by cutting their work up.
         let threads_each = team.thread_count().div_ceil(program.device_count());
         let (mut routines, mut first_routines) = (Vec::new(), vec![0]);
         for operation in &program.operations {
-            Routine::add_all(&mut routines, operation, set, threads_each).map_err(|what| operation.site.unsupported(what))?;
+            Routine::add_all(&mut routines, operation, set, threads_each)
+                .map_err(|what| operation.site.unsupported(what))?;
             first_routines.push(routines.len());
         }
         let collective = |plan| HostCollective::new(plan, set);
@@ -77,7 +80,16 @@ impl HostProgram {
             unsafe { constants.start().plus(buffer.offset).slice_mut(buffer.size) }.copy_from_slice(literal.bytes());
         }
         let workspace_bytes = routines.iter().map(Routine::workspace_bytes).max().unwrap_or(0);
-        Ok(Self { program, routines, first_routines, collectives, constants, workspace_bytes, team, link_delay: options.link_delay })
+        Ok(Self {
+            program,
+            routines,
+            first_routines,
+            collectives,
+            constants,
+            workspace_bytes,
+            team,
+            link_delay: options.link_delay,
+        })
     }
 }
 
@@ -85,7 +97,8 @@ impl Backend for HostProgram {
     fn open(self: Arc<Self>) -> Result<Box<dyn Session>, RuntimeError> {
         let (program, own_bytes) = (&self.program, self.program.memory.region_bytes[Buffer::DEVICE]);
         let device_bytes = own_bytes.saturating_add(self.workspace_bytes.next_multiple_of(256));
-        let (needed_bytes, available_bytes) = (device_bytes.saturating_mul(program.device_count()), memory::installed_bytes());
+        let (needed_bytes, available_bytes) =
+            (device_bytes.saturating_mul(program.device_count()), memory::installed_bytes());
         if available_bytes.is_some_and(|available| needed_bytes > available) {
             return Err(RuntimeError::OutOfMemory { needed_bytes, available_bytes });
         }

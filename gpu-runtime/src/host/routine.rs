@@ -30,7 +30,12 @@ pub(super) enum Routine {
 
 impl Routine {
     /// Appends the routines of `operation`.
-    pub fn add_all(routines: &mut Vec<Self>, operation: &Operation, set: InstructionSet, thread_count: usize) -> Result<(), Unsupported> {
+    pub fn add_all(
+        routines: &mut Vec<Self>,
+        operation: &Operation,
+        set: InstructionSet,
+        thread_count: usize,
+    ) -> Result<(), Unsupported> {
         let Operation { inputs, outputs, work, .. } = operation;
         if outputs.iter().all(|output| output.size == 0) {
             return Ok(());
@@ -39,10 +44,13 @@ impl Routine {
             Work::Kernels(kernels) => {
                 for kernel in kernels {
                     let output = outputs[kernel.stores[0].access.buffer];
-                    routines.push(match Contraction::of(kernel).and_then(|it| Matmul::new(it, inputs, output, set, thread_count)) {
-                        Some(matmul) => Self::Matmul(Box::new(matmul)),
-                        None => Self::Tiles(TileProgram::new(kernel, inputs, outputs, set)?),
-                    });
+                    routines.push(
+                        match Contraction::of(kernel).and_then(|it| Matmul::new(it, inputs, output, set, thread_count))
+                        {
+                            Some(matmul) => Self::Matmul(Box::new(matmul)),
+                            None => Self::Tiles(TileProgram::new(kernel, inputs, outputs, set)?),
+                        },
+                    );
                 }
             }
             Work::Copy => {
@@ -53,7 +61,9 @@ impl Routine {
             Work::PartitionId => routines.push(Self::PartitionId(outputs[0])),
             Work::Scatter(plan) => routines.push(Self::Scatter(Box::new(HostScatter::new(plan, operation, set)?))),
             Work::Sort(sort) => routines.push(Self::Sort(Box::new(HostSort::new(sort, operation, set)?))),
-            Work::TopK { lines, k, key } => routines.push(Self::TopK(Box::new(HostTopK::new(*lines, *k, key, operation, set)?))),
+            Work::TopK { lines, k, key } => {
+                routines.push(Self::TopK(Box::new(HostTopK::new(*lines, *k, key, operation, set)?)))
+            }
             Work::Fft(fft) => routines.push(Self::Fft(Box::new(HostFft::new(fft, inputs[0], outputs[0])))),
         }
         Ok(())
@@ -85,13 +95,16 @@ impl Routine {
     /// outputs meanwhile.
     #[inline]
     pub unsafe fn run(&self, device: &HostDevice) -> Result<(), RuntimeError> {
-        let (memory, team, partition_count) = (&device.memory, &*device.host.team, || device.host.program.partition_count);
+        let (memory, team, partition_count) =
+            (&device.memory, &*device.host.team, || device.host.program.partition_count);
         // SAFETY: as the caller promises.
         unsafe {
             match self {
                 Self::Tiles(program) => program.run(&memory.regions, memory.workspace, team),
                 Self::Matmul(matmul) => matmul.run(&memory.regions, team),
-                &Self::Copy { source, target } => copy(memory.address(target), memory.address(source), target.size, team),
+                &Self::Copy { source, target } => {
+                    copy(memory.address(target), memory.address(source), target.size, team)
+                }
                 &Self::ReplicaId(out) => *memory.address(out).cast() = (device.id / partition_count()) as u32,
                 &Self::PartitionId(out) => *memory.address(out).cast() = (device.id % partition_count()) as u32,
                 Self::Scatter(scatter) => scatter.run(memory, team),
@@ -109,7 +122,9 @@ impl Routine {
 #[inline]
 pub(super) unsafe fn copy(target: Address, source: Address, bytes: usize, team: &Team) {
     // SAFETY: as the caller promises.
-    let copy = |part: std::ops::Range<usize>| unsafe { target.plus(part.start).copy_from(source.plus(part.start), part.len()) };
+    let copy = |part: std::ops::Range<usize>| unsafe {
+        target.plus(part.start).copy_from(source.plus(part.start), part.len())
+    };
     if bytes < 2 * COPY_GRAIN {
         return copy(0..bytes);
     }

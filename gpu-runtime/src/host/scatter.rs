@@ -47,9 +47,11 @@ impl HostScatter {
     /// # Safety
     /// As for a routine.
     pub unsafe fn run(&self, memory: &Memory, team: &Team) {
-        let [element_count, update_count] = [0, self.arrays.len() / 2].map(|it| self.arrays[it].size / self.combiner.widths[it]);
+        let [element_count, update_count] =
+            [0, self.arrays.len() / 2].map(|it| self.arrays[it].size / self.combiner.widths[it]);
         let task_count = if update_count >= SHARED_ELEMENTS && self.run_length >= 8 { team.thread_count() } else { 1 };
-        let edge = |task: usize| (element_count * task / task_count).next_multiple_of(self.run_length).min(element_count);
+        let edge =
+            |task: usize| (element_count * task / task_count).next_multiple_of(self.run_length).min(element_count);
         if update_count > 0 {
             // SAFETY: as the caller promises, and each task writes only its own range.
             team.run(task_count, |task| unsafe { self.update(memory, edge(task)..edge(task + 1)) });
@@ -86,7 +88,9 @@ impl HostScatter {
 /// Visits the offsets into the operand, the indices and the updates of each point of `axes`.
 #[inline]
 fn for_each_point(axes: &[ScatterAxis], start: [usize; 3], visit: &mut impl FnMut([usize; 3])) {
-    let point = |axis: &ScatterAxis, at: usize| [start[0] + at * axis.operand, start[1] + at * axis.indices, start[2] + at * axis.updates];
+    let point = |axis: &ScatterAxis, at: usize| {
+        [start[0] + at * axis.operand, start[1] + at * axis.indices, start[2] + at * axis.updates]
+    };
     match axes {
         [] => visit(start),
         [axis] => (0..axis.size).for_each(|at| visit(point(axis, at))),

@@ -40,8 +40,13 @@ impl HostSort {
             Some(keys) => Order::Keys(keys.iter().rev().map(key).collect::<Result<_, _>>()?),
             None => Order::Comparator(VectorFunction::new(&sort.comparator, set)?),
         };
-        let buffers = operation.inputs.iter().zip(&operation.outputs).zip(sort.comparator.array_widths().into_iter().step_by(2));
-        Ok(Self { lines: sort.lines, arrays: buffers.map(|((&input, &output), width)| (input, output, width)).collect(), order })
+        let buffers =
+            operation.inputs.iter().zip(&operation.outputs).zip(sort.comparator.array_widths().into_iter().step_by(2));
+        Ok(Self {
+            lines: sort.lines,
+            arrays: buffers.map(|((&input, &output), width)| (input, output, width)).collect(),
+            order,
+        })
     }
 
     /// Two arrays of items, the order, and a copy of each input's line if that is not contiguous.
@@ -55,36 +60,56 @@ impl HostSort {
     pub unsafe fn run(&self, memory: &Memory, team: &Team) {
         let (Lines { length, inner, .. }, room) = (self.lines, self.lines.length.next_multiple_of(16));
         // SAFETY: as the caller promises. The scratch is cut as `scratch_bytes` says, and each task has its own lines.
-        team.run_ranges(self.lines.count(), TASK_ELEMENTS / length, |lines| with_scratch(self.scratch_bytes(), |scratch| unsafe {
-            let (items, spare) = (scratch.slice_mut::<u64>(length), scratch.plus(8 * room).slice_mut::<u64>(length));
-            let order = scratch.plus(16 * room).slice_mut::<u32>(length);
-            for start in lines.map(|line| self.lines.start(line)) {
-                let (mut sources, mut free) = (SmallVec::<[Address; 4]>::new(), scratch.plus(20 * room));
-                for &(input, _, width) in &self.arrays {
-                    let line = memory.address(input).plus(start * width);
-                    sources.push(if inner > 1 { free } else { line });
-                    if inner > 1 {
-                        permute(free, 1, line, width, (0..length).map(|it| it * inner));
-                        free = free.plus(room * width);
+        team.run_ranges(self.lines.count(), TASK_ELEMENTS / length, |lines| {
+            with_scratch(self.scratch_bytes(), |scratch| unsafe {
+                let (items, spare) =
+                    (scratch.slice_mut::<u64>(length), scratch.plus(8 * room).slice_mut::<u64>(length));
+                let order = scratch.plus(16 * room).slice_mut::<u32>(length);
+                for start in lines.map(|line| self.lines.start(line)) {
+                    let (mut sources, mut free) = (SmallVec::<[Address; 4]>::new(), scratch.plus(20 * room));
+                    for &(input, _, width) in &self.arrays {
+                        let line = memory.address(input).plus(start * width);
+                        sources.push(if inner > 1 { free } else { line });
+                        if inner > 1 {
+                            permute(free, 1, line, width, (0..length).map(|it| it * inner));
+                            free = free.plus(room * width);
+                        }
+                    }
+                    order.iter_mut().zip(0..).for_each(|(entry, position)| *entry = position);
+                    match &self.order {
+                        Order::Keys(keys) => keys
+                            .iter()
+                            .for_each(|(key, width)| sort_by_key(order, key, *width, &sources, [items, spare])),
+                        Order::Comparator(comparator) => self.sort_by_comparing(order, comparator, &sources, spare),
+                    }
+                    for (&(_, output, width), &source) in self.arrays.iter().zip(&sources) {
+                        permute(
+                            memory.address(output).plus(start * width),
+                            inner,
+                            source,
+                            width,
+                            order.iter().map(|&it| it as usize),
+                        );
                     }
                 }
-                order.iter_mut().zip(0..).for_each(|(entry, position)| *entry = position);
-                match &self.order {
-                    Order::Keys(keys) => keys.iter().for_each(|(key, width)| sort_by_key(order, key, *width, &sources, [items, spare])),
-                    Order::Comparator(comparator) => self.sort_by_comparing(order, comparator, &sources, spare),
-                }
-                for (&(_, output, width), &source) in self.arrays.iter().zip(&sources) {
-                    permute(memory.address(output).plus(start * width), inner, source, width, order.iter().map(|&it| it as usize));
-                }
-            }
-        }));
+            })
+        });
     }
 
     /// A merge sort, which ends with some order even if the comparator contradicts itself.
-    unsafe fn sort_by_comparing(&self, order: &mut [u32], comparator: &VectorFunction, sources: &[Address], spare: &mut [u64]) {
+    unsafe fn sort_by_comparing(
+        &self,
+        order: &mut [u32],
+        comparator: &VectorFunction,
+        sources: &[Address],
+        spare: &mut [u64],
+    ) {
         let precedes = |a: u32, b: u32| {
             let mut answer = 0u8;
-            let pairs = sources.iter().zip(&self.arrays).flat_map(|(source, array)| [a, b].map(|it| source.plus(it as usize * array.2)));
+            let pairs = sources
+                .iter()
+                .zip(&self.arrays)
+                .flat_map(|(source, array)| [a, b].map(|it| source.plus(it as usize * array.2)));
             let arrays: SmallVec<[_; 8]> = pairs.chain([Address::new(&raw mut answer)]).collect();
             // SAFETY: each address is that of one element.
             unsafe { comparator.run(&arrays, 1) };
@@ -106,19 +131,31 @@ impl HostSort {
 }
 
 /// Reorders `order` stably by one key, 32 bits at a time.
-unsafe fn sort_by_key(order: &mut [u32], key: &VectorFunction, width: usize, sources: &[Address], [items, spare]: [&mut [u64]; 2]) {
+unsafe fn sort_by_key(
+    order: &mut [u32],
+    key: &VectorFunction,
+    width: usize,
+    sources: &[Address],
+    [items, spare]: [&mut [u64]; 2],
+) {
     for half in 0..width / 4 {
-        let arrays: SmallVec<[_; 8]> = sources.iter().flat_map(|&it| [it; 2]).chain([Address::new(spare.as_mut_ptr())]).collect();
+        let arrays: SmallVec<[_; 8]> =
+            sources.iter().flat_map(|&it| [it; 2]).chain([Address::new(spare.as_mut_ptr())]).collect();
         // SAFETY: the sources and `spare` each have a line's elements.
         unsafe { key.run(&arrays, order.len()) };
         let keys = bytemuck::cast_slice::<u64, u32>(spare);
         let is_counted = order.len() >= RADIX_LENGTH;
         // Counting is stable by itself; comparing needs the present place as a tie-break.
         for (place, (item, &position)) in items.iter_mut().zip(&*order).enumerate() {
-            *item = u64::from(keys[position as usize * (width / 4) + half]) << 32 | if is_counted { position.into() } else { place as u64 };
+            *item = u64::from(keys[position as usize * (width / 4) + half]) << 32
+                | if is_counted { position.into() } else { place as u64 };
         }
         if is_counted {
-            let sorted = if order.len() < 4096 { radix_sort::<256, 4>(items, spare) } else { radix_sort::<2048, 3>(items, spare) };
+            let sorted = if order.len() < 4096 {
+                radix_sort::<256, 4>(items, spare)
+            } else {
+                radix_sort::<2048, 3>(items, spare)
+            };
             order.iter_mut().zip(sorted).for_each(|(entry, &item)| *entry = item as u32);
         } else {
             items.sort_unstable();
@@ -129,7 +166,10 @@ unsafe fn sort_by_key(order: &mut [u32], key: &VectorFunction, width: usize, sou
 }
 
 /// Sorts stably by the upper halves, and returns the one of the two arrays that ends up with the items.
-fn radix_sort<'a, const BINS: usize, const DIGITS: usize>(mut items: &'a mut [u64], mut spare: &'a mut [u64]) -> &'a [u64] {
+fn radix_sort<'a, const BINS: usize, const DIGITS: usize>(
+    mut items: &'a mut [u64],
+    mut spare: &'a mut [u64],
+) -> &'a [u64] {
     let digit = |item: u64, number: usize| (item >> (32 + number as u32 * BINS.ilog2())) as usize % BINS;
     let mut counts = [[0u32; BINS]; DIGITS];
     for &item in &*items {
@@ -151,10 +191,18 @@ fn radix_sort<'a, const BINS: usize, const DIGITS: usize>(mut items: &'a mut [u6
 }
 
 /// Writes the elements of `source` at `positions` to `target`, `stride` elements apart.
-unsafe fn permute(target: Address, stride: usize, source: Address, width: usize, positions: impl Iterator<Item = usize>) {
+unsafe fn permute(
+    target: Address,
+    stride: usize,
+    source: Address,
+    width: usize,
+    positions: impl Iterator<Item = usize>,
+) {
     unsafe fn of<T>(target: *mut T, stride: usize, source: *const T, positions: impl Iterator<Item = usize>) {
         // SAFETY: the caller gives valid elements.
-        positions.enumerate().for_each(|(place, position)| unsafe { target.add(place * stride).write(source.add(position).read()) });
+        positions
+            .enumerate()
+            .for_each(|(place, position)| unsafe { target.add(place * stride).write(source.add(position).read()) });
     }
     // SAFETY: as above.
     unsafe {
@@ -183,9 +231,18 @@ pub(super) struct HostTopK {
 }
 
 impl HostTopK {
-    pub fn new(lines: Lines, k: usize, key: &Function, operation: &Operation, set: InstructionSet) -> Result<Self, Unsupported> {
+    pub fn new(
+        lines: Lines,
+        k: usize,
+        key: &Function,
+        operation: &Operation,
+        set: InstructionSet,
+    ) -> Result<Self, Unsupported> {
         refuse_long(lines)?;
-        let (widths, buffers) = ([key.array_widths()[0], key.result_widths()[0]], [operation.inputs[0], operation.outputs[0], operation.outputs[1]]);
+        let (widths, buffers) = (
+            [key.array_widths()[0], key.result_widths()[0]],
+            [operation.inputs[0], operation.outputs[0], operation.outputs[1]],
+        );
         Ok(Self { lines, k, key: VectorFunction::new(key, set)?, widths, buffers })
     }
 
@@ -200,24 +257,37 @@ impl HostTopK {
     /// # Safety
     /// As for a routine.
     pub unsafe fn run(&self, memory: &Memory, team: &Team) {
-        let ([input, values, positions], length, width) = (self.buffers.map(|it| memory.address(it)), self.lines.length, self.widths[0]);
+        let ([input, values, positions], length, width) =
+            (self.buffers.map(|it| memory.address(it)), self.lines.length, self.widths[0]);
         // SAFETY: as the caller promises. The scratch is cut as `scratch_bytes` says, and each task has its own lines.
-        team.run_ranges(self.lines.count(), 4 * TASK_ELEMENTS / length, |lines| with_scratch(self.scratch_bytes(), |keys| unsafe {
-            for line in lines {
-                let candidates = keys.plus(KEY_CHUNK * size_of::<u64>()).slice_mut(self.capacity());
-                let (source, mut best) = (input.plus(line * length * width), Best { candidates, count: 0, k: self.k, worst: u64::MAX });
-                for start in (0..length).step_by(KEY_CHUNK) {
-                    let count = KEY_CHUNK.min(length - start);
-                    self.key.run(&[source.plus(start * width), keys], count);
-                    if self.widths[1] == 4 { best.offer(keys.slice::<u32>(count), start) } else { best.offer(keys.slice::<u64>(count), start) }
+        team.run_ranges(self.lines.count(), 4 * TASK_ELEMENTS / length, |lines| {
+            with_scratch(self.scratch_bytes(), |keys| unsafe {
+                for line in lines {
+                    let candidates = keys.plus(KEY_CHUNK * size_of::<u64>()).slice_mut(self.capacity());
+                    let (source, mut best) =
+                        (input.plus(line * length * width), Best { candidates, count: 0, k: self.k, worst: u64::MAX });
+                    for start in (0..length).step_by(KEY_CHUNK) {
+                        let count = KEY_CHUNK.min(length - start);
+                        self.key.run(&[source.plus(start * width), keys], count);
+                        if self.widths[1] == 4 {
+                            best.offer(keys.slice::<u32>(count), start)
+                        } else {
+                            best.offer(keys.slice::<u64>(count), start)
+                        }
+                    }
+                    best.prune();
+                    best.candidates[..self.k].sort_unstable();
+                    let order = best.candidates[..self.k].iter().map(|&it| it as u32);
+                    permute(values.plus(line * self.k * width), 1, source, width, order.clone().map(|it| it as usize));
+                    positions
+                        .plus(line * self.k * 4)
+                        .slice_mut::<u32>(self.k)
+                        .iter_mut()
+                        .zip(order)
+                        .for_each(|(out, it)| *out = it);
                 }
-                best.prune();
-                best.candidates[..self.k].sort_unstable();
-                let order = best.candidates[..self.k].iter().map(|&it| it as u32);
-                permute(values.plus(line * self.k * width), 1, source, width, order.clone().map(|it| it as usize));
-                positions.plus(line * self.k * 4).slice_mut::<u32>(self.k).iter_mut().zip(order).for_each(|(out, it)| *out = it);
-            }
-        }));
+            })
+        });
     }
 }
 

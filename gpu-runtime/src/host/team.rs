@@ -65,11 +65,18 @@ impl Team {
         if let Some(team) = teams.iter().find(|team| team.thread_count == thread_count) {
             return Ok(team.clone());
         }
-        let builder = ThreadPoolBuilder::new().num_threads(thread_count - 1).thread_name(|it| format!("hlo-worker-{it}"));
+        let builder =
+            ThreadPoolBuilder::new().num_threads(thread_count - 1).thread_name(|it| format!("hlo-worker-{it}"));
         let pool = (thread_count > 1).then(|| builder.build()).transpose();
-        let pool = pool.map_err(|error| RuntimeError::Unavailable { reason: format!("cannot start {thread_count} threads: {error}") })?;
+        let pool = pool.map_err(|error| RuntimeError::Unavailable {
+            reason: format!("cannot start {thread_count} threads: {error}"),
+        })?;
         let slots = (0..2 * thread_count).map(|_| Slot::default()).collect();
-        teams.push(Arc::new(Self { pool, board: Arc::new(Board { slots, watchers: AtomicUsize::new(0) }), thread_count }));
+        teams.push(Arc::new(Self {
+            pool,
+            board: Arc::new(Board { slots, watchers: AtomicUsize::new(0) }),
+            thread_count,
+        }));
         Ok(teams[teams.len() - 1].clone())
     }
 
@@ -99,7 +106,9 @@ impl Team {
     }
 
     fn post(&self, count: usize, flags: usize, task: &(dyn Fn(usize) + Sync)) {
-        let take = |slot: &&Slot| slot.state.load(Relaxed) == 0 && slot.state.compare_exchange(0, TAKEN, Acquire, Relaxed).is_ok();
+        let take = |slot: &&Slot| {
+            slot.state.load(Relaxed) == 0 && slot.state.compare_exchange(0, TAKEN, Acquire, Relaxed).is_ok()
+        };
         let pool = self.pool.as_ref().filter(|_| count > 1);
         let Some((pool, slot)) = pool.and_then(|pool| Some((pool, self.board.slots.iter().find(take)?))) else {
             return (0..count).for_each(task);
@@ -161,7 +170,9 @@ impl Job<'_> {
         let mut worked = false;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for share in self.shares.iter().cycle().skip(own).take(self.shares.len()) {
-                while let Ok(number) = share.next.fetch_update(Relaxed, Relaxed, |it| (it < share.end).then_some(it + 1)) {
+                while let Ok(number) =
+                    share.next.fetch_update(Relaxed, Relaxed, |it| (it < share.end).then_some(it + 1))
+                {
                     worked = true;
                     (self.task)(number);
                 }
@@ -176,6 +187,7 @@ impl Job<'_> {
 
 /// The cores that this process may use.
 pub(super) fn core_count() -> usize {
-    static COUNT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    static COUNT: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *COUNT
 }

@@ -86,7 +86,8 @@ impl ContractionAxis {
         let mut axes = axes.iter().rev().copied();
         let innermost = axes.next().unwrap_or(Self { size: 1, lhs: 0, rhs: 0, out: 0 });
         axes.try_fold(innermost, |inner, outer| {
-            let continues = [inner.lhs, inner.rhs, inner.out].map(|it| it * inner.size as i64) == [outer.lhs, outer.rhs, outer.out];
+            let continues =
+                [inner.lhs, inner.rhs, inner.out].map(|it| it * inner.size as i64) == [outer.lhs, outer.rhs, outer.out];
             continues.then_some(Self { size: inner.size * outer.size, ..inner })
         })
     }

@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::graph::Graph;
 use super::scalar::{Value, carrier_of, part_count};
-use super::{Access, Axis, Carrier, Kernel, Linear, Store, Node, NodeId, NodeKind};
+use super::{Access, Axis, Carrier, Kernel, Linear, Node, NodeId, NodeKind, Store};
 use crate::error::Unsupported;
 
 /// A scalar program from [`NodeKind::Argument`]s to results.
@@ -139,9 +139,12 @@ impl Graph {
             if !instruction.shape().leaves().all(|leaf| leaf.as_array().is_some_and(|it| it.element_count() == 1)) {
                 return Err(Unsupported(format!("the array `{}` in a reducer or comparator", instruction.name())));
             }
-            let operands: SmallVec<[Value; 2]> = instruction.operands().iter().flat_map(|&it| leaves[it].clone()).collect();
+            let operands: SmallVec<[Value; 2]> =
+                instruction.operands().iter().flat_map(|&it| leaves[it].clone()).collect();
             leaves[id] = match instruction.op() {
-                Op::Parameter { number } => smallvec![self.convert_value(arguments[*number], instruction.element_type())],
+                Op::Parameter { number } => {
+                    smallvec![self.convert_value(arguments[*number], instruction.element_type())]
+                }
                 Op::Constant(literal) => literal.leaves().into_iter().map(|leaf| self.literal(leaf)).collect(),
                 Op::Tuple | Op::Reshape { .. } | Op::Broadcast { .. } | Op::Bitcast | Op::Copy => operands,
                 Op::GetTupleElement { index } => {

@@ -77,7 +77,10 @@ pub(crate) enum NodeKind {
     /// The value at this position among a [`Function`]'s inputs.
     Argument(usize),
     /// One result of one of the kernel's reductions.
-    Reduced { reduction: usize, result: usize },
+    Reduced {
+        reduction: usize,
+        result: usize,
+    },
     Unary(UnaryOp, NodeId),
     Binary(BinaryOp, NodeId, NodeId),
     /// Yields 0 or 1. Floats compare as IEEE says.
@@ -160,8 +163,14 @@ impl Kernel {
 
     /// The float arithmetic of one run, with each function counted as one operation.
     pub fn flops(&self) -> usize {
-        let is_arithmetic = |node: &Node| node.carrier.is_float() && matches!(node.kind, NodeKind::Unary(..) | NodeKind::Binary(..));
-        let counts = self.nodes.iter().zip(&self.varies).filter(|(node, _)| is_arithmetic(node)).map(|(_, &axes)| self.count(axes));
+        let is_arithmetic =
+            |node: &Node| node.carrier.is_float() && matches!(node.kind, NodeKind::Unary(..) | NodeKind::Binary(..));
+        let counts = self
+            .nodes
+            .iter()
+            .zip(&self.varies)
+            .filter(|(node, _)| is_arithmetic(node))
+            .map(|(_, &axes)| self.count(axes));
         counts.chain(self.reductions.iter().map(|_| self.count(!0))).fold(0, usize::saturating_add)
     }
 
@@ -171,10 +180,16 @@ impl Kernel {
         for (node, &axes) in self.nodes.iter().zip(&self.varies) {
             if let NodeKind::Load(access) = &node.kind {
                 let total = read.entry(access.buffer).or_default();
-                *total = self.count(axes).saturating_mul(access.width).saturating_add(*total).min(input_bytes(access.buffer));
+                *total = self
+                    .count(axes)
+                    .saturating_mul(access.width)
+                    .saturating_add(*total)
+                    .min(input_bytes(access.buffer));
             }
         }
-        read.into_values().chain(self.stores.iter().map(|it| self.count(it.access.address.axes()) * it.access.width)).sum()
+        read.into_values()
+            .chain(self.stores.iter().map(|it| self.count(it.access.address.axes()) * it.access.width))
+            .sum()
     }
 
     fn variation(&self) -> Vec<AxisSet> {

@@ -14,8 +14,10 @@ impl Function {
     pub fn sort_keys(&self) -> Option<Vec<Self>> {
         let (mut keys, mut rest) = (Vec::new(), self.results[0]);
         loop {
-            let (decisive, next) = self.split_lexicographic(rest).map_or((rest, None), |(first, tie)| (first, Some(tie)));
-            let NodeKind::Compare(direction @ (Direction::Lt | Direction::Gt), a, b) = self.nodes[decisive.index()].kind
+            let (decisive, next) =
+                self.split_lexicographic(rest).map_or((rest, None), |(first, tie)| (first, Some(tie)));
+            let NodeKind::Compare(direction @ (Direction::Lt | Direction::Gt), a, b) =
+                self.nodes[decisive.index()].kind
             else {
                 return None;
             };
@@ -36,7 +38,9 @@ impl Function {
     fn split_lexicographic(&self, id: NodeId) -> Option<(NodeId, NodeId)> {
         let kind = |id: NodeId| &self.nodes[id.index()].kind;
         let ties = |equal, first| match (kind(equal), kind(first)) {
-            (NodeKind::Compare(Direction::Eq, a, b), NodeKind::Compare(_, c, d)) => (a, b) == (c, d) || (a, b) == (d, c),
+            (NodeKind::Compare(Direction::Eq, a, b), NodeKind::Compare(_, c, d)) => {
+                (a, b) == (c, d) || (a, b) == (d, c)
+            }
             _ => false,
         };
         match *kind(id) {
@@ -95,7 +99,8 @@ impl Function {
             let (zero, nan) = (graph.float(value, 0.0), graph.float(value, f64::NAN));
             let (is_nan, plain) = (graph.compare(Direction::Ne, value, value), graph.add(value, zero));
             let canonical = graph.select(is_nan, nan, plain);
-            key = graph.total_order_key(Value::real(if is_wide { ElementType::F64 } else { ElementType::F32 }, canonical));
+            key = graph
+                .total_order_key(Value::real(if is_wide { ElementType::F64 } else { ElementType::F32 }, canonical));
         }
         let sign = if graph.carrier(key).is_signed() { -1 << (if is_wide { 63 } else { 31 }) } else { 0 };
         let key = graph.binary_with(BinaryOp::Xor, key, if descending { !sign } else { sign });

@@ -29,13 +29,19 @@ impl Program {
         let (thunks, operations, collectives, labels, pending, started) = Default::default();
         let (replica_count, partition_count) = (module.replica_count(), module.partition_count());
         let memory = MemoryMap::new(module, &assignment)?;
-        let program = Self { thunks, operations, collectives, counter_count: 0, memory, replica_count, partition_count };
-        let mut builder = Builder { module, assignment: &assignment, program, labels, pending, started, at_label: true };
+        let program =
+            Self { thunks, operations, collectives, counter_count: 0, memory, replica_count, partition_count };
+        let mut builder =
+            Builder { module, assignment: &assignment, program, labels, pending, started, at_label: true };
         builder.defer(module.entry_id(), Thunk::Finish);
         while let Some((computation, label, last)) = builder.pending.pop() {
             builder.place(label);
             builder.started.clear();
-            module[computation].schedule().unwrap_or_default().iter().try_for_each(|&id| builder.add(computation, id))?;
+            module[computation]
+                .schedule()
+                .unwrap_or_default()
+                .iter()
+                .try_for_each(|&id| builder.add(computation, id))?;
             builder.program.thunks.push(last);
         }
         let Builder { mut program, labels, .. } = builder;
@@ -108,17 +114,24 @@ impl Builder<'_> {
     }
 
     /// Starts the collective that `collective` describes on the operands of `id`, and returns its number.
-    fn start(&mut self, within: ComputationId, id: InstructionId, collective: &hlo_ir::Instruction) -> Result<usize, RuntimeError> {
+    fn start(
+        &mut self,
+        within: ComputationId,
+        id: InstructionId,
+        collective: &hlo_ir::Instruction,
+    ) -> Result<usize, RuntimeError> {
         let instruction = &self.module[within][id];
         let yields_only_results = match instruction.op() {
             Op::CollectiveStart(start) => start.kind == hlo_ir::CollectiveKind::AllReduce,
             op => matches!(op, Op::Collective(_)),
         };
         let results = instruction.shape().leaf_range(if yields_only_results { &[] } else { &[1] }).unwrap_or_default();
-        let operand_shapes = instruction.operands().iter().flat_map(|&operand| self.module[within][operand].shape().leaves());
+        let operand_shapes =
+            instruction.operands().iter().flat_map(|&operand| self.module[within][operand].shape().leaves());
         let operands: Vec<_> = operand_shapes.zip(self.buffers(within, instruction.operands())).collect();
         let site = Site { opcode: collective.op().opcode().name(), ..Site::new(self.module, instruction) };
-        let plan = CollectivePlan::new(self.module, collective, site, &operands, &self.buffers(within, &[id])[results])?;
+        let plan =
+            CollectivePlan::new(self.module, collective, site, &operands, &self.buffers(within, &[id])[results])?;
         let number = self.program.collectives.len();
         self.program.collectives.push(plan);
         self.program.thunks.push(Thunk::Start(number));
@@ -134,7 +147,9 @@ impl Builder<'_> {
                 let test = self.label();
                 let body = self.defer(body, Thunk::Jump(test));
                 self.place(test);
-                let is_pure = module[condition].iter().all(|(_, it)| !it.op().has_side_effect() && it.called().is_empty() || matches!(it.op(), Op::Fusion { .. }));
+                let is_pure = module[condition].iter().all(|(_, it)| {
+                    !it.op().has_side_effect() && it.called().is_empty() || matches!(it.op(), Op::Fusion { .. })
+                });
                 match known_trip_count(instruction).filter(|_| is_pure) {
                     Some(trip_count) => {
                         self.program.counter_count += 1;
@@ -147,7 +162,8 @@ impl Builder<'_> {
                 }
             }
             (Op::Conditional, branches) => {
-                let mut targets: Vec<_> = branches.iter().map(|&branch| self.defer(branch, Thunk::Jump(exit))).collect();
+                let mut targets: Vec<_> =
+                    branches.iter().map(|&branch| self.defer(branch, Thunk::Jump(exit))).collect();
                 if module[within][instruction.operand(0)].element_type() == ElementType::Pred {
                     targets.reverse();
                 }

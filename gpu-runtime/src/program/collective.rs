@@ -33,7 +33,13 @@ pub(crate) struct Transfer {
 }
 
 impl CollectivePlan {
-    pub(super) fn new(module: &Module, instruction: &Instruction, site: Site, operands: &[(&Shape, Buffer)], results: &[Buffer]) -> Result<Self, RuntimeError> {
+    pub(super) fn new(
+        module: &Module,
+        instruction: &Instruction,
+        site: Site,
+        operands: &[(&Shape, Buffer)],
+        results: &[Buffer],
+    ) -> Result<Self, RuntimeError> {
         let collective = instruction.op().as_collective().expect("only collectives are started");
         let (kind, dimension) = (collective.kind, collective.dimension);
         let groups = DeviceGroups::new(collective, module.replica_count(), module.partition_count());
@@ -42,14 +48,26 @@ impl CollectivePlan {
             return Err(site.unsupported(Unsupported("a permute of slices that has not been expanded".into())));
         }
         let token = ArrayShape::new(ElementType::U8, [0]);
-        let arrays: Vec<_> = operands.iter().map(|&(shape, buffer)| (shape.as_array().unwrap_or(&token), buffer)).collect();
+        let arrays: Vec<_> =
+            operands.iter().map(|&(shape, buffer)| (shape.as_array().unwrap_or(&token), buffer)).collect();
         let is_ragged = kind == CollectiveKind::RaggedAllToAll;
         let mut transfers = Vec::new();
         for (&(shape, source), &destination) in arrays.iter().zip(results) {
             let element_type = shape.element_type();
-            let reducer = instruction.called().first().map(|&reducer| Function::combiner(&module[reducer], &[element_type; 2]));
-            let outer = shape.dims().iter().take(if is_ragged { 1 } else { dimension.unwrap_or(0) }).fold(1, |a, &b| b.saturating_mul(a));
-            transfers.push(Transfer { source, destination, element_type, outer, reducer: reducer.transpose().map_err(|what| site.unsupported(what))? });
+            let reducer =
+                instruction.called().first().map(|&reducer| Function::combiner(&module[reducer], &[element_type; 2]));
+            let outer = shape
+                .dims()
+                .iter()
+                .take(if is_ragged { 1 } else { dimension.unwrap_or(0) })
+                .fold(1, |a, &b| b.saturating_mul(a));
+            transfers.push(Transfer {
+                source,
+                destination,
+                element_type,
+                outer,
+                reducer: reducer.transpose().map_err(|what| site.unsupported(what))?,
+            });
         }
         for size in groups.groups().iter().map(Vec::len) {
             let fits = |(transfer, (shape, _)): (&Transfer, &(&ArrayShape, _))| match (kind, dimension) {

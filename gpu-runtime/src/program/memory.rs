@@ -49,7 +49,8 @@ impl MemoryMap {
         };
         let entry = module.entry();
         let leaves = entry.parameters().iter().flat_map(|&id| entry[id].shape().leaves());
-        let arguments: Vec<_> = leaves.map(|leaf| place(Buffer::DEVICE, leaf.size_bytes())).collect::<Result<_, _>>()?;
+        let arguments: Vec<_> =
+            leaves.map(|leaf| place(Buffer::DEVICE, leaf.size_bytes())).collect::<Result<_, _>>()?;
         let result = |slice: &Slice| match slice.allocation {
             Allocation::Argument(number) => Ok(Buffer { size: slice.size, ..arguments[number] }),
             _ => place(Buffer::DEVICE, slice.size),

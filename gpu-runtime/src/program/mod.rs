@@ -41,9 +41,17 @@ pub(crate) enum Thunk {
     /// Waits for a collective to have read and written this device's buffers.
     Wait(usize),
     /// Jumps to the target that a `pred` or an `s32` names, or to the last if it names none.
-    Branch { selector: Buffer, targets: Vec<usize> },
+    Branch {
+        selector: Buffer,
+        targets: Vec<usize>,
+    },
     /// Jumps to `body` the first `trip_count` times, and then to `exit` and starts counting anew.
-    Repeat { counter: usize, trip_count: u64, body: usize, exit: usize },
+    Repeat {
+        counter: usize,
+        trip_count: u64,
+        body: usize,
+        exit: usize,
+    },
     Jump(usize),
     Finish,
 }
@@ -67,7 +75,12 @@ pub(crate) struct Site {
 impl Site {
     fn new(module: &Module, instruction: &Instruction) -> Self {
         let source = module.source_location(instruction).map(|location| location.to_string());
-        Self { name: instruction.name().into(), opcode: instruction.op().opcode().name(), shape: instruction.shape().clone(), source }
+        Self {
+            name: instruction.name().into(),
+            opcode: instruction.op().opcode().name(),
+            shape: instruction.shape().clone(),
+            source,
+        }
     }
 
     pub fn unsupported(&self, what: Unsupported) -> RuntimeError {

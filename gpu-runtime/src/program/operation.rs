@@ -28,7 +28,11 @@ pub(crate) enum Work {
     Scatter(ScatterPlan),
     Sort(Sort),
     /// Takes the `k` elements of each line whose keys are least, and their positions as `s32`.
-    TopK { lines: Lines, k: usize, key: Function },
+    TopK {
+        lines: Lines,
+        k: usize,
+        key: Function,
+    },
     Fft(Fft),
 }
 
@@ -60,7 +64,13 @@ pub(crate) struct Fft {
 }
 
 impl Operation {
-    pub(super) fn new(module: &Module, computation: &Computation, id: InstructionId, inputs: Vec<Buffer>, outputs: Vec<Buffer>) -> Result<Self, RuntimeError> {
+    pub(super) fn new(
+        module: &Module,
+        computation: &Computation,
+        id: InstructionId,
+        inputs: Vec<Buffer>,
+        outputs: Vec<Buffer>,
+    ) -> Result<Self, RuntimeError> {
         let site = Site::new(module, &computation[id]);
         let work = Work::new(module, computation, id).map_err(|what| site.unsupported(what))?;
         Ok(Self { site, work, inputs, outputs })
@@ -95,13 +105,21 @@ impl Work {
             Op::Scatter(scatter) => Self::Scatter(ScatterPlan::new(module, computation, instruction, scatter)?),
             &Op::Sort { dimension, .. } => {
                 let comparator = Function::new(&module[instruction.called()[0]])?;
-                Self::Sort(Sort { lines: Lines::along(first().dims(), dimension), keys: comparator.sort_keys(), comparator })
+                Self::Sort(Sort {
+                    lines: Lines::along(first().dims(), dimension),
+                    keys: comparator.sort_keys(),
+                    comparator,
+                })
             }
-            &Op::TopK { k, largest } => {
-                Self::TopK { lines: Lines::along(first().dims(), first().rank() - 1), k, key: Function::total_order_key(first().element_type(), largest)? }
-            }
+            &Op::TopK { k, largest } => Self::TopK {
+                lines: Lines::along(first().dims(), first().rank() - 1),
+                k,
+                key: Function::total_order_key(first().element_type(), largest)?,
+            },
             Op::Fft { fft_type, lengths } => Self::Fft(Fft::new(first(), *fft_type, lengths)),
-            Op::CustomCall(call) => return Err(Unsupported(format!("the custom call `{}`", call.target.escape_debug()))),
+            Op::CustomCall(call) => {
+                return Err(Unsupported(format!("the custom call `{}`", call.target.escape_debug())));
+            }
             _ => Self::Kernels(lower(module, computation, id)?),
         })
     }

@@ -30,25 +30,43 @@ pub(crate) struct ScatterAxis {
 }
 
 impl ScatterPlan {
-    pub(super) fn new(module: &Module, computation: &Computation, instruction: &Instruction, scatter: &Scatter) -> Result<Self, Unsupported> {
+    pub(super) fn new(
+        module: &Module,
+        computation: &Computation,
+        instruction: &Instruction,
+        scatter: &Scatter,
+    ) -> Result<Self, Unsupported> {
         let count = instruction.operands().len() / 2;
         let shape = |position| computation[instruction.operand(position)].array_shape();
         let [operand, indices, updates] = [0, count, count + 1].map(shape);
-        let (operand_strides, index_strides, update_strides) = (operand.strides(), indices.strides(), updates.strides());
-        let is_window = |it: &usize| !scatter.inserted_window_dims.contains(it) && !scatter.input_batching_dims.contains(it);
+        let (operand_strides, index_strides, update_strides) =
+            (operand.strides(), indices.strides(), updates.strides());
+        let is_window =
+            |it: &usize| !scatter.inserted_window_dims.contains(it) && !scatter.input_batching_dims.contains(it);
         let (mut window, mut window_sizes) = (Vec::new(), vec![1; operand.rank()]);
         for (dimension, &within) in (0..operand.rank()).filter(is_window).zip(&scatter.update_window_dims) {
             let size = updates.dims()[within];
             window_sizes[dimension] = size;
-            window.push(ScatterAxis { size, operand: operand_strides[dimension], indices: 0, updates: update_strides[within] });
+            window.push(ScatterAxis {
+                size,
+                operand: operand_strides[dimension],
+                indices: 0,
+                updates: update_strides[within],
+            });
         }
         let batch_axis = |(within, entry): (usize, usize)| {
             let partner = scatter.scatter_indices_batching_dims.iter().position(|&it| it == entry);
             let operand = partner.map_or(0, |it| operand_strides[scatter.input_batching_dims[it]]);
-            ScatterAxis { size: updates.dims()[within], operand, indices: index_strides[entry], updates: update_strides[within] }
+            ScatterAxis {
+                size: updates.dims()[within],
+                operand,
+                indices: index_strides[entry],
+                updates: update_strides[within],
+            }
         };
         let batch = (0..updates.rank()).filter(|it| !scatter.update_window_dims.contains(it));
-        let batch = batch.zip((0..indices.rank()).filter(|&it| it != scatter.index_vector_dim)).map(batch_axis).collect();
+        let batch =
+            batch.zip((0..indices.rank()).filter(|&it| it != scatter.index_vector_dim)).map(batch_axis).collect();
         let component = |&dimension: &usize| ScatterAxis {
             size: (operand.dims()[dimension] + 1).saturating_sub(window_sizes[dimension]),
             operand: operand_strides[dimension],
@@ -71,7 +89,9 @@ fn merged(axes: Vec<ScatterAxis>) -> Vec<ScatterAxis> {
     let mut merged = Vec::<ScatterAxis>::new();
     for inner in axes.into_iter().filter(|axis| axis.size != 1) {
         match merged.last_mut() {
-            Some(outer) if (outer.operand, outer.updates) == (inner.operand * inner.size, inner.updates * inner.size) => {
+            Some(outer)
+                if (outer.operand, outer.updates) == (inner.operand * inner.size, inner.updates * inner.size) =>
+            {
                 *outer = ScatterAxis { size: outer.size * inner.size, ..inner };
             }
             _ => merged.push(inner),

@@ -89,28 +89,45 @@ impl Access {
     }
 
     /// How the operand at `position` of the op `id` is asked for, when the op is asked for like this.
-    pub fn of_operand(&self, computation: &Computation, id: InstructionId, position: usize, space: &Space, is_root: bool) -> Self {
+    pub fn of_operand(
+        &self,
+        computation: &Computation,
+        id: InstructionId,
+        position: usize,
+        space: &Space,
+        is_root: bool,
+    ) -> Self {
         let instruction = &computation[id];
         let operand = &computation[instruction.operand(position)];
         let count = |it: &Instruction| it.shape().as_array().map_or(0, |array| array.element_count());
-        let other = |reuse: Reuse| Self { index: Index::Other(FxBuildHasher.hash_one((&self.index, id, position))), reuse: self.reuse.max(reuse) };
+        let other = |reuse: Reuse| Self {
+            index: Index::Other(FxBuildHasher.hash_one((&self.index, id, position))),
+            reuse: self.reuse.max(reuse),
+        };
         let is_as_large = count(operand) == count(instruction);
         match (instruction.op(), &self.index) {
-            (Op::Dot(_), _) if *space == Space::Library => Self { index: Index::Strided { may_reshape: true }, reuse: Reuse::Scattered },
+            (Op::Dot(_), _) if *space == Space::Library => {
+                Self { index: Index::Strided { may_reshape: true }, reuse: Reuse::Scattered }
+            }
             (Op::Transpose { .. }, Index::Strided { .. }) => self.clone(),
-            _ if *space == Space::Library => Self { index: Index::Strided { may_reshape: false }, reuse: Reuse::Scattered },
+            _ if *space == Space::Library => {
+                Self { index: Index::Strided { may_reshape: false }, reuse: Reuse::Scattered }
+            }
             (Op::Reduce { .. }, _) if position < instruction.operands().len() / 2 => Self::WHOLE,
             (Op::DynamicUpdateSlice, _) if position == 1 => Self::WHOLE,
             (Op::Reshape { .. }, _) => self.clone(),
             (op, _) if is_as_large && (op.is_elementwise() || *op == Op::BitcastConvert) => self.clone(),
             (Op::Broadcast { dimensions }, index) if dimensions.is_sorted() => {
-                let is_new = |dimension| !dimensions.iter().zip(operand.dims()).any(|(&it, &size)| it == dimension && size != 1);
+                let is_new =
+                    |dimension| !dimensions.iter().zip(operand.dims()).any(|(&it, &size)| it == dimension && size != 1);
                 let runs = Runs::new(instruction.dims(), is_new);
                 let is_repeated = runs.0.last().is_some_and(|run| run.1) || count(operand) <= HOISTED_ELEMENTS;
                 let reuse = self.reuse.max(if is_repeated { Reuse::Repeated } else { Reuse::Scattered });
                 match (index, space) {
                     _ if is_as_large => self.clone(),
-                    (Index::Whole, Space::Folded(own)) if *own == runs => Self { index: Index::Kept, reuse: Reuse::Repeated },
+                    (Index::Whole, Space::Folded(own)) if *own == runs => {
+                        Self { index: Index::Kept, reuse: Reuse::Repeated }
+                    }
                     (Index::Whole, _) => Self { index: Index::Projected(runs), reuse },
                     _ => other(reuse),
                 }
@@ -123,9 +140,14 @@ impl Access {
                 other(if sizes == 1 { Reuse::Once } else { Reuse::Scattered })
             }
             (Op::ReduceWindow { window }, _) => {
-                let is_apart = window.iter().all(|it| it.stride >= it.size && it.window_dilation == 1 && it.base_dilation == 1);
+                let is_apart =
+                    window.iter().all(|it| it.stride >= it.size && it.window_dilation == 1 && it.base_dilation == 1);
                 // Strided windows would make every op before them gather its operands.
-                other(if is_apart && window.last().is_some_and(|it| it.size == 1) { Reuse::Once } else { Reuse::Scattered })
+                other(if is_apart && window.last().is_some_and(|it| it.size == 1) {
+                    Reuse::Once
+                } else {
+                    Reuse::Scattered
+                })
             }
             (Op::Convolution(_), _) => other(Reuse::Scattered),
             _ => other(if count(instruction) > 2 * count(operand) { Reuse::Scattered } else { Reuse::Once }),

@@ -23,17 +23,24 @@ pub(super) fn apply(plan: Plan, computation: &mut Computation, module: &mut Modu
         for &output in &group.outputs {
             let shape = computation[output].shape().clone();
             let mut element = |shape: &Shape| {
-                let read = Instruction::new(Op::GetTupleElement { index: leaves.next().unwrap_or(0) }, shape.clone(), [fusion]);
+                let read = Instruction::new(
+                    Op::GetTupleElement { index: leaves.next().unwrap_or(0) },
+                    shape.clone(),
+                    [fusion],
+                );
                 computation.add(read.derived_from(&computation[output]))
             };
-            replacements.push((output, match shape.as_tuple() {
-                _ if group.outputs.len() == 1 => fusion,
-                None => element(&shape),
-                Some(shapes) => {
-                    let elements: Vec<_> = shapes.iter().map(element).collect();
-                    computation.add(Instruction::new(Op::Tuple, shape, elements))
-                }
-            }));
+            replacements.push((
+                output,
+                match shape.as_tuple() {
+                    _ if group.outputs.len() == 1 => fusion,
+                    None => element(&shape),
+                    Some(shapes) => {
+                        let elements: Vec<_> = shapes.iter().map(element).collect();
+                        computation.add(Instruction::new(Op::Tuple, shape, elements))
+                    }
+                },
+            ));
         }
     }
     for &id in &plan.bitcasts {
@@ -44,7 +51,8 @@ pub(super) fn apply(plan: Plan, computation: &mut Computation, module: &mut Modu
     replacements.into_iter().for_each(|(old, new)| computation.replace_all_uses(old, new));
     let is_dead = |id: InstructionId| is_fused.get(id) == Some(&true) && !stays[id];
     let is_needed_constant = |&id: &InstructionId| {
-        matches!(computation[id].op(), Op::Constant(_)) && (id == computation.root() || !computation[id].users().iter().all(|&it| is_dead(it)))
+        matches!(computation[id].op(), Op::Constant(_))
+            && (id == computation.root() || !computation[id].users().iter().all(|&it| is_dead(it)))
     };
     let dead: Vec<_> = computation.ids().into_iter().filter(|id| is_dead(*id) && !is_needed_constant(id)).collect();
     computation.remove_all(&dead);
@@ -52,7 +60,13 @@ pub(super) fn apply(plan: Plan, computation: &mut Computation, module: &mut Modu
 }
 
 /// `inner` is empty before and after; meanwhile it has what stands for each op in the fused computation.
-fn add_fusion(group: &Group, members: &[InstructionId], computation: &mut Computation, module: &mut Module, inner: &mut InstructionMap<Option<InstructionId>>) -> InstructionId {
+fn add_fusion(
+    group: &Group,
+    members: &[InstructionId],
+    computation: &mut Computation,
+    module: &mut Module,
+    inner: &mut InstructionMap<Option<InstructionId>>,
+) -> InstructionId {
     let (mut fused, mut operands) = (Computation::new("fused_computation"), Vec::new());
     for &id in members {
         for &operand in computation[id].operands() {
@@ -61,7 +75,10 @@ fn add_fusion(group: &Group, members: &[InstructionId], computation: &mut Comput
                 fused.add_parameter("param", computation[operand].shape().clone())
             });
         }
-        inner[id] = Some(fused.add(computation[id].clone_with_operands(computation[id].operands().iter().filter_map(|&it| inner[it]))));
+        inner[id] =
+            Some(fused.add(
+                computation[id].clone_with_operands(computation[id].operands().iter().filter_map(|&it| inner[it])),
+            ));
     }
     let outputs: Vec<_> = group.outputs.iter().filter_map(|&it| inner[it]).collect();
     let root = if let [only] = outputs[..] { only } else { add_flat_tuple(&mut fused, &outputs) };
@@ -73,9 +90,12 @@ fn add_fusion(group: &Group, members: &[InstructionId], computation: &mut Comput
         Space::Folded(_) | Space::Windowed => FusionKind::Input,
         Space::Library => FusionKind::Output,
     };
-    let is_heavy = |id: &&InstructionId| matches!(computation[**id].op(), Op::Dot(_) | Op::Convolution(_) | Op::Reduce { .. } | Op::ReduceWindow { .. });
+    let is_heavy = |id: &&InstructionId| {
+        matches!(computation[**id].op(), Op::Dot(_) | Op::Convolution(_) | Op::Reduce { .. } | Op::ReduceWindow { .. })
+    };
     let hero = &computation[*members.iter().find(is_heavy).unwrap_or(&group.outputs[0])];
-    let fusion = Instruction::new(Op::Fusion { kind, aliasing: Box::default() }, fused.result_shape().clone(), operands);
+    let fusion =
+        Instruction::new(Op::Fusion { kind, aliasing: Box::default() }, fused.result_shape().clone(), operands);
     let fusion = fusion.derived_from(hero).named(format!("{}_fusion", hero.op().opcode().name().replace('-', "_")));
     computation.add(fusion.calling([module.add(fused)]))
 }

@@ -61,21 +61,28 @@ impl Group {
     /// Makes the elements of a plain kernel the operands of a fold.
     pub fn become_operands_of(&mut self, runs: &Runs) {
         self.space = Space::Folded(runs.clone());
-        for member in self.members.iter_mut().filter(|it| matches!(&it.access.index, Index::Projected(own) if own == runs)) {
+        for member in
+            self.members.iter_mut().filter(|it| matches!(&it.access.index, Index::Projected(own) if own == runs))
+        {
             member.access = Access { index: Index::Kept, reuse: Reuse::Repeated };
         }
     }
 
     /// Takes over an earlier group that walks the same space, if that one can wait so long.
     pub fn absorb(&mut self, own_number: usize, earlier: &mut Self) -> bool {
-        let fits = !self.is_assembly && !earlier.is_assembly && self.has_room(earlier.computed_count, earlier.members.len());
+        let fits =
+            !self.is_assembly && !earlier.is_assembly && self.has_room(earlier.computed_count, earlier.members.len());
         if !fits || earlier.deadline <= self.time {
             return false;
         }
         match (self.space.clone(), earlier.space.clone()) {
             (a @ (Space::Plain(_) | Space::Folded(_)), b) if a == b => {}
-            (Space::Plain(count), Space::Folded(runs)) if count == runs.element_count() => self.become_operands_of(&runs),
-            (Space::Folded(runs), Space::Plain(count)) if count == runs.element_count() => earlier.become_operands_of(&runs),
+            (Space::Plain(count), Space::Folded(runs)) if count == runs.element_count() => {
+                self.become_operands_of(&runs)
+            }
+            (Space::Folded(runs), Space::Plain(count)) if count == runs.element_count() => {
+                earlier.become_operands_of(&runs)
+            }
             _ => return false,
         }
         earlier.merged_into = Some((own_number, self.members.len()));

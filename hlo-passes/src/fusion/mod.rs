@@ -19,8 +19,8 @@ mod role;
 use hlo_analysis::CallGraph;
 use hlo_ir::Module;
 
-pub(crate) use self::role::ProductSizes;
 use self::planner::Planner;
+pub(crate) use self::role::ProductSizes;
 use crate::pass::FunctionPass;
 use crate::{Changed, Context, PassError};
 

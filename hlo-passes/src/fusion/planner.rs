@@ -51,21 +51,29 @@ struct Demands {
 impl<'a> Planner<'a> {
     pub fn new(computation: &'a Computation, target: &'a Target) -> Self {
         let order = computation.post_order();
-        let (mut places, mut roles) = (InstructionMap::new(computation, 0), InstructionMap::new(computation, Role::Alone));
-        let (mut row_sources, mut is_overwritten) = (InstructionMap::new(computation, None), InstructionMap::new(computation, false));
+        let (mut places, mut roles) =
+            (InstructionMap::new(computation, 0), InstructionMap::new(computation, Role::Alone));
+        let (mut row_sources, mut is_overwritten) =
+            (InstructionMap::new(computation, None), InstructionMap::new(computation, false));
         for (place, &id) in order.iter().enumerate() {
             let instruction = &computation[id];
             (places[id], roles[id]) = (place, Role::of(computation, id, target));
             row_sources[id] = match instruction.op() {
                 _ if roles[id] == Role::Alone => None,
-                op if op.is_elementwise() || matches!(op, Op::Reshape { .. }) => instruction.operands().iter().find_map(|&it| row_sources[it].clone()),
+                op if op.is_elementwise() || matches!(op, Op::Reshape { .. }) => {
+                    instruction.operands().iter().find_map(|&it| row_sources[it].clone())
+                }
                 _ => Runs::of_reduce(computation, instruction).filter(Runs::are_rows),
             };
-            let is_updated = |user: &InstructionId| matches!(computation[*user].op(), Op::DynamicUpdateSlice | Op::Scatter(_)) && computation[*user].operand(0) == id;
+            let is_updated = |user: &InstructionId| {
+                matches!(computation[*user].op(), Op::DynamicUpdateSlice | Op::Scatter(_))
+                    && computation[*user].operand(0) == id
+            };
             is_overwritten[id] = instruction.users().iter().any(is_updated)
                 || matches!(instruction.op(), Op::Reshape { .. }) && is_overwritten[instruction.operand(0)];
         }
-        let (memberships, times) = (InstructionMap::new(computation, SmallVec::new()), InstructionMap::new(computation, None));
+        let (memberships, times) =
+            (InstructionMap::new(computation, SmallVec::new()), InstructionMap::new(computation, None));
         let plan = Plan { groups: Vec::new(), bitcasts: Vec::new(), places };
         Self { computation, target, order, plan, roles, memberships, times, row_sources, is_overwritten }
     }
@@ -94,7 +102,8 @@ impl<'a> Planner<'a> {
                 }
                 let group = &self.plan.groups[number];
                 for (position, _) in computation[user].operands().iter().enumerate().filter(|(_, it)| **it == id) {
-                    let access = group.members[member].access.of_operand(computation, user, position, &group.space, member == 0);
+                    let access =
+                        group.members[member].access.of_operand(computation, user, position, &group.space, member == 0);
                     asks.push((group.time, number, access));
                 }
             }
@@ -108,7 +117,8 @@ impl<'a> Planner<'a> {
                 continue;
             };
             // All ways to ask for a scalar are one, unless it matters for writing it out or folding into it.
-            let is_same = |it: &&mut Access| it.index == access.index || is_scalar && !it.covers_once() && !access.covers_once();
+            let is_same =
+                |it: &&mut Access| it.index == access.index || is_scalar && !it.covers_once() && !access.covers_once();
             match accesses.iter_mut().find(is_same) {
                 Some(known) => known.reuse = known.reuse.max(access.reuse),
                 None => accesses.push(access),
@@ -118,18 +128,26 @@ impl<'a> Planner<'a> {
     }
 
     fn element_count(&self, id: InstructionId) -> usize {
-        self.computation[id].shape().leaves().next().and_then(|leaf| leaf.as_array()).map_or(0, |array| array.element_count())
+        self.computation[id]
+            .shape()
+            .leaves()
+            .next()
+            .and_then(|leaf| leaf.as_array())
+            .map_or(0, |array| array.element_count())
     }
 
     /// Joins groups that each read all of `id` in order, so that it is read once.
     fn merge_siblings(&mut self, id: InstructionId, demands: &Demands) -> bool {
-        let is_made_up = self.roles[id] == Role::View && self.computation[id].operands().iter().all(|&it| self.element_count(it) < self.element_count(id));
+        let is_made_up = self.roles[id] == Role::View
+            && self.computation[id].operands().iter().all(|&it| self.element_count(it) < self.element_count(id));
         if is_made_up || self.element_count(id) <= 1 {
             return false;
         }
         let (mut later, mut merged) = (Vec::<usize>::new(), false);
         for &(number, _) in demands.groups.iter().rev().filter(|(_, accesses)| accesses.contains(&Access::WHOLE)) {
-            let absorbs = |&taker: &usize| self.plan.groups.get_disjoint_mut([taker, number]).is_ok_and(|[a, b]| a.absorb(taker, b));
+            let absorbs = |&taker: &usize| {
+                self.plan.groups.get_disjoint_mut([taker, number]).is_ok_and(|[a, b]| a.absorb(taker, b))
+            };
             if later.iter().rev().take(4).any(absorbs) { merged = true } else { later.push(number) }
         }
         merged
@@ -144,24 +162,34 @@ impl<'a> Planner<'a> {
         // A read of memory that is about to be overwritten must not be put off, or all of it would be copied.
         let reads_a_part = matches!(instruction.op(), Op::Slice { .. } | Op::DynamicSlice { .. } | Op::Gather(_));
         let is_pinned = reads_a_part && self.is_overwritten[instruction.operand(0)] || self.is_overwritten[id];
-        let is_small_scalar = role == Role::Computed && self.element_count(id) == 1 && demands.in_memory.is_none()
+        let is_small_scalar = role == Role::Computed
+            && self.element_count(id) == 1
+            && demands.in_memory.is_none()
             && (2..=MAX_SCALAR_COPIES).contains(&demands.groups.len());
         let is_copied = !is_pinned && (role == Role::View || is_small_scalar);
         if is_copied {
-            let takes = |this: &Self, (number, accesses): &(usize, SmallVec<[Access; 1]>)| this.takes_copy(id, &this.plan.groups[*number], accesses);
+            let takes = |this: &Self, (number, accesses): &(usize, SmallVec<[Access; 1]>)| {
+                this.takes_copy(id, &this.plan.groups[*number], accesses)
+            };
             let is_stored = demands.in_memory.is_some() || !demands.groups.iter().all(|it| takes(self, it));
             // What has been put in order once is not gathered again.
             if !(is_stored && matches!(instruction.op(), Op::Transpose { .. } | Op::Convert)) {
-                let (taking, rest) = std::mem::take(&mut demands.groups).into_iter().partition::<Vec<_>, _>(|it| takes(self, it));
-                taking.into_iter().for_each(|(number, accesses)| accesses.into_iter().for_each(|access| self.join(id, number, access)));
+                let (taking, rest) =
+                    std::mem::take(&mut demands.groups).into_iter().partition::<Vec<_>, _>(|it| takes(self, it));
+                taking.into_iter().for_each(|(number, accesses)| {
+                    accesses.into_iter().for_each(|access| self.join(id, number, access))
+                });
                 demands.groups = rest;
             }
             if !is_stored {
                 return;
             }
         }
-        let needed_by = |groups: &[(usize, _)]| groups.first().map(|it| self.plan.groups[it.0].time).into_iter().chain(demands.in_memory).min();
-        let (deadline, later_deadline) = (needed_by(&demands.groups).unwrap_or(usize::MAX), needed_by(demands.groups.get(1..).unwrap_or_default()));
+        let needed_by = |groups: &[(usize, _)]| {
+            groups.first().map(|it| self.plan.groups[it.0].time).into_iter().chain(demands.in_memory).min()
+        };
+        let (deadline, later_deadline) =
+            (needed_by(&demands.groups).unwrap_or(usize::MAX), needed_by(demands.groups.get(1..).unwrap_or_default()));
         match instruction.op() {
             Op::Constant(_) => self.times[id] = Some(self.plan.places[id]),
             Op::Reshape { .. } => {
@@ -169,7 +197,8 @@ impl<'a> Planner<'a> {
                 self.plan.bitcasts.push(id);
             }
             _ => match demands.groups.first() {
-                Some((number, accesses)) if !is_pinned && role != Role::View && self.try_join(id, *number, accesses, later_deadline) => {}
+                Some((number, accesses))
+                    if !is_pinned && role != Role::View && self.try_join(id, *number, accesses, later_deadline) => {}
                 _ => self.start_group(id, deadline),
             },
         }
@@ -182,28 +211,38 @@ impl<'a> Planner<'a> {
             (Op::Transpose { .. } | Op::Slice { .. } | Op::Reverse { .. }, _) => true,
             (Op::Reshape { .. }, Index::Strided { may_reshape: true }) => {
                 let operand = &self.computation[instruction.operand(0)];
-                matches!(operand.op(), Op::Transpose { .. }) && only_splits_and_joins(operand.dims(), instruction.dims())
+                matches!(operand.op(), Op::Transpose { .. })
+                    && only_splits_and_joins(operand.dims(), instruction.dims())
             }
             _ => false,
         };
-        group.has_room(0, accesses.len()) && (group.space != Space::Library || self.target.strided_contractions && accesses.iter().all(is_strided))
+        group.has_room(0, accesses.len())
+            && (group.space != Space::Library || self.target.strided_contractions && accesses.iter().all(is_strided))
     }
 
     /// Computes `id` within the group `number` if that costs nothing extra. `deadline` is when others need it.
     fn try_join(&mut self, id: InstructionId, number: usize, accesses: &[Access], deadline: Option<usize>) -> bool {
         let (instruction, role, is_scalar) = (&self.computation[id], self.roles[id], self.element_count(id) == 1);
         let max_row = self.target.max_row_elements;
-        let may_revisit = |runs: &Runs| runs.folded_count() <= if runs.are_rows() { max_row } else { max_row / COLUMN_FRACTION };
+        let may_revisit =
+            |runs: &Runs| runs.folded_count() <= if runs.are_rows() { max_row } else { max_row / COLUMN_FRACTION };
         let group = &mut self.plan.groups[number];
-        let (Some(mut access), true) = (accesses.first().cloned(), accesses.len() == 1 || is_scalar && role == Role::Computed && deadline.is_none()) else {
+        let (Some(mut access), true) = (
+            accesses.first().cloned(),
+            accesses.len() == 1 || is_scalar && role == Role::Computed && deadline.is_none(),
+        ) else {
             return false;
         };
-        if !group.has_room(1, accesses.len()) || group.space == Space::Library || deadline.is_some_and(|it| it <= group.time || group.is_assembly) {
+        if !group.has_room(1, accesses.len())
+            || group.space == Space::Library
+            || deadline.is_some_and(|it| it <= group.time || group.is_assembly)
+        {
             return false;
         }
         let own_runs = Runs::of_reduce(self.computation, instruction);
         let is_plain = matches!(group.space, Space::Plain(_));
-        let is_joined = matches!(instruction.op(), Op::Concatenate { .. }) && is_joined_cheaply(&self.roles, instruction);
+        let is_joined =
+            matches!(instruction.op(), Op::Concatenate { .. }) && is_joined_cheaply(&self.roles, instruction);
         if let Index::Projected(runs) = &access.index
             && is_plain
             && may_revisit(runs)
@@ -220,12 +259,16 @@ impl<'a> Planner<'a> {
             (Role::Computed, Index::Kept, _) if instruction.op().is_elementwise() => {}
             (Role::Computed, ..) if access.reuse == Reuse::Repeated && is_cheap(instruction.op()) => {}
             (Role::Assembly, ..) if is_joined && access.reuse == Reuse::Once => {}
-            (Role::Reduction, Index::Kept, Some(runs)) if group.space == Space::Folded(runs.clone()) && (access.reuse == Reuse::Once || may_revisit(&runs)) => {}
+            (Role::Reduction, Index::Kept, Some(runs))
+                if group.space == Space::Folded(runs.clone())
+                    && (access.reuse == Reuse::Once || may_revisit(&runs)) => {}
             (Role::Reduction | Role::Window, Index::Whole, runs) if is_plain => {
                 group.become_results_of(runs.map_or(Space::Windowed, Space::Folded));
                 access = Access::KEPT;
             }
-            (Role::Library, ..) if deadline.is_none() && self.target.strided_contractions && self.is_written_through(number) => {
+            (Role::Library, ..)
+                if deadline.is_none() && self.target.strided_contractions && self.is_written_through(number) =>
+            {
                 self.plan.groups[number].space = Space::Library;
             }
             _ => return false,
@@ -252,12 +295,23 @@ impl<'a> Planner<'a> {
         let (instruction, role) = (&self.computation[id], self.roles[id]);
         let (space, access) = match (role, instruction.op()) {
             (Role::Library, _) => (Space::Library, Access::KEPT),
-            (Role::Reduction | Role::Window, _) => (Runs::of_reduce(self.computation, instruction).map_or(Space::Windowed, Space::Folded), Access::KEPT),
+            (Role::Reduction | Role::Window, _) => {
+                (Runs::of_reduce(self.computation, instruction).map_or(Space::Windowed, Space::Folded), Access::KEPT)
+            }
             (_, Op::DynamicUpdateSlice) => (Space::Plain(self.element_count(instruction.operand(1))), Access::WHOLE),
             _ => (Space::Plain(self.element_count(id)), Access::WHOLE),
         };
         let (time, is_assembly) = (self.plan.places[id], role == Role::Assembly);
-        self.plan.groups.push(Group { members: Vec::new(), outputs: vec![id], space, time, deadline, is_assembly, computed_count: 0, merged_into: None });
+        self.plan.groups.push(Group {
+            members: Vec::new(),
+            outputs: vec![id],
+            space,
+            time,
+            deadline,
+            is_assembly,
+            computed_count: 0,
+            merged_into: None,
+        });
         self.join(id, self.plan.groups.len() - 1, access);
     }
 
@@ -271,7 +325,15 @@ impl<'a> Planner<'a> {
 
 /// Whether two shapes of one size are both made by joining neighbouring dimensions of a third.
 fn only_splits_and_joins(a: &[usize], b: &[usize]) -> bool {
-    let strides = |dims: &[usize]| dims.iter().rev().scan(1, |stride, size| { *stride *= size; Some(*stride) }).collect::<Vec<_>>();
+    let strides = |dims: &[usize]| {
+        dims.iter()
+            .rev()
+            .scan(1, |stride, size| {
+                *stride *= size;
+                Some(*stride)
+            })
+            .collect::<Vec<_>>()
+    };
     let mut all = [strides(a), strides(b)].concat();
     all.sort_unstable();
     all.windows(2).all(|pair| pair[1].is_multiple_of(pair[0]))
@@ -279,6 +341,7 @@ fn only_splits_and_joins(a: &[usize], b: &[usize]) -> bool {
 
 /// Within a kernel, a concatenation reads all its pieces at every point.
 fn is_joined_cheaply(roles: &InstructionMap<Role>, concatenate: &Instruction) -> bool {
-    let (pieces, is_view) = (concatenate.operands(), |&piece: &InstructionId| matches!(roles[piece], Role::View | Role::Alone));
+    let (pieces, is_view) =
+        (concatenate.operands(), |&piece: &InstructionId| matches!(roles[piece], Role::View | Role::Alone));
     pieces.len() <= 3 && concatenate.array_shape().element_count() <= 256 && pieces.iter().all(is_view)
 }

@@ -24,7 +24,10 @@ fn split_all(module: &mut Module, _: &Context) -> Result<Changed, PassError> {
             let computation = &mut module[id];
             let is_dead = |&id: &InstructionId| {
                 let it = &computation[id];
-                matches!(it.op(), Op::Reduce { .. }) && it.users().is_empty() && !it.has_control_edges() && id != computation.root()
+                matches!(it.op(), Op::Reduce { .. })
+                    && it.users().is_empty()
+                    && !it.has_control_edges()
+                    && id != computation.root()
             };
             let dead: Vec<_> = computation.ids().into_iter().filter(is_dead).collect();
             computation.remove_all(&dead);
@@ -37,13 +40,18 @@ fn split(builder: &Builder, read: InstructionId) -> Option<InstructionId> {
     let (values, positions, first_value, first_position, dimensions, op) = {
         let computation = builder.computation();
         let reduce = &computation[computation[read].operand(0)];
-        let (Op::Reduce { dimensions }, &[values, positions, first_value, first_position]) = (reduce.op(), reduce.operands()) else {
+        let (Op::Reduce { dimensions }, &[values, positions, first_value, first_position]) =
+            (reduce.op(), reduce.operands())
+        else {
             return None;
         };
-        let fits = reduce.users() == [read] && computation[positions].element_type().is_integer() && computation[values].array_shape().element_count() > 0;
+        let fits = reduce.users() == [read]
+            && computation[positions].element_type().is_integer()
+            && computation[values].array_shape().element_count() > 0;
         let Op::Constant(first) = computation[first_value].op() else { return None };
         let ty = computation[values].element_type();
-        let op = extreme_of(&builder.module()[reduce.called()[0]]).filter(|op| fits && op.identity(ty) == first.splat_value())?;
+        let op = extreme_of(&builder.module()[reduce.called()[0]])
+            .filter(|op| fits && op.identity(ty) == first.splat_value())?;
         (values, positions, first_value, first_position, dimensions.clone(), op)
     };
     let (dims, position_type) = (builder.dims(values), builder.element_type(positions));
@@ -56,7 +64,8 @@ fn split(builder: &Builder, read: InstructionId) -> Option<InstructionId> {
     let never = builder.full(position_type, &dims, BinaryOp::Minimum.identity(position_type)?);
     let least = builder.reduce(builder.select(is_extreme, positions, never), BinaryOp::Minimum, &dimensions);
     // The initial pair takes part too.
-    let [first_value, first_position] = [first_value, first_position].map(|it| builder.broadcast(it, &builder.dims(least), &[]));
+    let [first_value, first_position] =
+        [first_value, first_position].map(|it| builder.broadcast(it, &builder.dims(least), &[]));
     let ties = builder.compare(Direction::Eq, extreme, first_value);
     Some(builder.select(ties, builder.binary(BinaryOp::Minimum, least, first_position), least))
 }
@@ -71,7 +80,9 @@ fn extreme_of(reducer: &Computation) -> Option<BinaryOp> {
         is_plain && reducer[id].operands() == pair
     };
     let &[value, position] = operands(reducer.root(), Op::Tuple)? else { return None };
-    let (&[keeps_value, x, y], &[keeps_position, p, q]) = (operands(value, Op::Select)?, operands(position, Op::Select)?) else {
+    let (&[keeps_value, x, y], &[keeps_position, p, q]) =
+        (operands(value, Op::Select)?, operands(position, Op::Select)?)
+    else {
         return None;
     };
     let &[wins, tie] = operands(keeps_position, Op::Binary(BinaryOp::Or))? else { return None };

@@ -14,10 +14,15 @@ pub(crate) use trip_count::TRIP_COUNT_ANNOTATOR;
 use crate::Changed;
 
 /// Offers each instruction that `selects` to `rewrite`, and puts what that returns in its place.
-fn replace_each(module: &mut Module, selects: fn(&hlo_ir::Op) -> bool, rewrite: impl Fn(&Builder, InstructionId) -> Option<InstructionId>) -> Changed {
+fn replace_each(
+    module: &mut Module,
+    selects: fn(&hlo_ir::Op) -> bool,
+    rewrite: impl Fn(&Builder, InstructionId) -> Option<InstructionId>,
+) -> Changed {
     let mut changed = Changed::No;
     for &id in CallGraph::new(module).sequential() {
-        let chosen: Vec<_> = module[id].iter().filter(|(_, it)| selects(it.op()) && !it.has_control_edges()).map(|(id, _)| id).collect();
+        let chosen: Vec<_> =
+            module[id].iter().filter(|(_, it)| selects(it.op()) && !it.has_control_edges()).map(|(id, _)| id).collect();
         if chosen.is_empty() {
             continue;
         }

@@ -30,14 +30,18 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
     let is_native = types[0] == types[1] && types.iter().all(|it| target.matmul_types.contains(it));
     let part = if types.iter().any(|it| it.real_part().bits() == 64) { ElementType::F64 } else { ElementType::F32 };
     let is_inexact = |it: &ElementType| if ty.is_complex() { it.is_complex() } else { it.is_float() };
-    let widens = !is_native && sizes.suits_library(target) && types.iter().all(is_inexact) && target.matmul_types.contains(&part);
+    let widens = !is_native
+        && sizes.suits_library(target)
+        && types.iter().all(is_inexact)
+        && target.matmul_types.contains(&part);
 
     let (mut op, mut operands) = (product.op().clone(), given);
     if let (Op::Convolution(convolution), true) = (&mut op, target.strided_contractions) {
         let none = PadDimension { low: 0, high: 0, interior: 0 };
         let mut padding = vec![none; builder.rank(given[0])];
         for (window, &dimension) in convolution.window.iter_mut().zip(&convolution.dimensions.input_spatial) {
-            padding[dimension] = PadDimension { low: window.padding_low, high: window.padding_high, interior: window.base_dilation - 1 };
+            padding[dimension] =
+                PadDimension { low: window.padding_low, high: window.padding_high, interior: window.base_dilation - 1 };
             (window.padding_low, window.padding_high, window.base_dilation) = (0, 0, 1);
         }
         if padding.iter().any(|it| *it != none) {
@@ -49,7 +53,8 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
     }
     let multiply = |a, b| builder.emit_as(op.clone(), &[a, b], Shape::array(part, product.dims()));
     let result = if ty.is_complex() {
-        let parts = |operand| [UnaryOp::Real, UnaryOp::Imag].map(|it| builder.convert(builder.unary(it, operand), part));
+        let parts =
+            |operand| [UnaryOp::Real, UnaryOp::Imag].map(|it| builder.convert(builder.unary(it, operand), part));
         let [[a, b], [c, d]] = operands.map(parts);
         let re = builder.binary(BinaryOp::Subtract, multiply(a, c), multiply(b, d));
         builder.binary(BinaryOp::Complex, re, builder.binary(BinaryOp::Add, multiply(a, d), multiply(b, c)))

@@ -20,7 +20,8 @@ fn annotate(module: &mut Module, _: &Context) -> Result<Changed, PassError> {
     for (within, id) in loops.collect::<Vec<_>>() {
         // A count that came with the module is dropped unless it can be proved: the runtime trusts it.
         let count = trip_count(module, &module[within], id);
-        let config = count.map(|count| format!(r#"{{"known_trip_count":{{"n":"{count}"}}}}"#)).unwrap_or_default().into_bytes();
+        let config =
+            count.map(|count| format!(r#"{{"known_trip_count":{{"n":"{count}"}}}}"#)).unwrap_or_default().into_bytes();
         if module[within][id].annotations().backend_config != config {
             module[within][id].annotations_mut().backend_config = config;
             changed = Changed::Yes;

@@ -95,13 +95,25 @@ use std::arch::x86_64::{
 micro_kernel!(
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f")]
-    avx512, 16, _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps
+    avx512,
+    16,
+    _mm512_set1_ps,
+    _mm512_loadu_ps,
+    _mm512_storeu_ps,
+    _mm512_add_ps,
+    _mm512_fmadd_ps
 );
 
 micro_kernel!(
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,fma")]
-    avx2, 8, _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps
+    avx2,
+    8,
+    _mm256_set1_ps,
+    _mm256_loadu_ps,
+    _mm256_storeu_ps,
+    _mm256_add_ps,
+    _mm256_fmadd_ps
 );
 
 micro_kernel!(portable, 4, Quad::splat, Quad::load, Quad::store, Quad::add, Quad::multiply_add);

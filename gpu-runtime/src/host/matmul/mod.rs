@@ -32,7 +32,13 @@ enum Routine {
 
 impl Matmul {
     /// `None` where the tile interpreter serves as well: for other types, and where nothing is read twice.
-    pub fn new(contraction: Contraction, inputs: &[Buffer], output: Buffer, set: InstructionSet, thread_count: usize) -> Option<Self> {
+    pub fn new(
+        contraction: Contraction,
+        inputs: &[Buffer],
+        output: Buffer,
+        set: InstructionSet,
+        thread_count: usize,
+    ) -> Option<Self> {
         let ty = Some(contraction.operand_type).filter(|&it| it == contraction.result_type)?;
         let (rows, columns) = (ContractionAxis::count(&contraction.rows), ContractionAxis::count(&contraction.columns));
         if rows.max(columns) < 4 || inputs.iter().any(|input| input.overlaps(output)) {
@@ -45,12 +51,16 @@ impl Matmul {
             }
             ElementType::F64 => {
                 let contraction = if columns > rows { contraction.swapped() } else { contraction };
-                let [rows, columns, depth] = [&contraction.rows, &contraction.columns, &contraction.depth].map(|it| ContractionAxis::collapse(it));
+                let [rows, columns, depth] = [&contraction.rows, &contraction.columns, &contraction.depth]
+                    .map(|it| ContractionAxis::collapse(it));
                 (contraction.operands, Routine::Double(contraction.batch, [rows?, columns?, depth?]))
             }
             _ => return None,
         };
-        let [lhs, rhs] = operands.map(|(input, first)| Buffer { offset: inputs[input].offset + first as usize * ty.size_bytes(), ..inputs[input] });
+        let [lhs, rhs] = operands.map(|(input, first)| Buffer {
+            offset: inputs[input].offset + first as usize * ty.size_bytes(),
+            ..inputs[input]
+        });
         Some(Self { routine, arrays: [lhs, rhs, output] })
     }
 
@@ -76,16 +86,36 @@ impl Matmul {
                     let [lhs, rhs, out] = std::array::from_fn(|array| {
                         let mut offset = [0];
                         pack::fill_offsets(&mut offset, batch, task / strips, strides[array]);
-                        arrays[array].cast::<f64>().wrapping_offset(offset[0] + first as isize * strides[array](rows) as isize)
+                        arrays[array]
+                            .cast::<f64>()
+                            .wrapping_offset(offset[0] + first as isize * strides[array](rows) as isize)
                     });
                     let (m, n, k) = (STRIP.min(rows.size - first), columns.size, depth.size);
                     let [out_strides, lhs_strides, rhs_strides] =
-                        [[columns.out, rows.out], [depth.lhs, rows.lhs], [columns.rhs, depth.rhs]].map(|it| it.map(|stride| stride as isize));
+                        [[columns.out, rows.out], [depth.lhs, rows.lhs], [columns.rhs, depth.rhs]]
+                            .map(|it| it.map(|stride| stride as isize));
                     // SAFETY: as the caller promises, and each task writes its own rows.
                     unsafe {
                         gemm::gemm(
-                            m, n, k, out, out_strides[0], out_strides[1], false, lhs, lhs_strides[0], lhs_strides[1], rhs,
-                            rhs_strides[0], rhs_strides[1], 0.0, 1.0, false, false, false, Parallelism::None,
+                            m,
+                            n,
+                            k,
+                            out,
+                            out_strides[0],
+                            out_strides[1],
+                            false,
+                            lhs,
+                            lhs_strides[0],
+                            lhs_strides[1],
+                            rhs,
+                            rhs_strides[0],
+                            rhs_strides[1],
+                            0.0,
+                            1.0,
+                            false,
+                            false,
+                            false,
+                            Parallelism::None,
                         );
                     }
                 });

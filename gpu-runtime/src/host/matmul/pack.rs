@@ -7,9 +7,15 @@ use crate::host::simd::{TRANSPOSE_BLOCK, transpose_block};
 use crate::kernel::ContractionAxis;
 
 /// Fills `table` with the offsets of the positions of `axes` from `first` on, for one of the three arrays.
-pub(super) fn fill_offsets(table: &mut [isize], axes: &[ContractionAxis], first: usize, stride: fn(&ContractionAxis) -> i64) {
+pub(super) fn fill_offsets(
+    table: &mut [isize],
+    axes: &[ContractionAxis],
+    first: usize,
+    stride: fn(&ContractionAxis) -> i64,
+) {
     let Some((inner, outer)) = axes.split_last() else { return table.fill(0) };
-    let (mut position, mut offset, mut rest) = (SmallVec::<[usize; 4]>::from_elem(0, outer.len()), 0, first / inner.size);
+    let (mut position, mut offset, mut rest) =
+        (SmallVec::<[usize; 4]>::from_elem(0, outer.len()), 0, first / inner.size);
     for (at, axis) in position.iter_mut().zip(outer).rev() {
         (*at, rest) = (rest % axis.size, rest / axis.size);
         offset += *at as i64 * stride(axis);
@@ -40,20 +46,34 @@ pub(super) fn is_run(offsets: &[isize]) -> bool {
 ///
 /// # Safety
 /// All those elements must be valid, and the target must not overlap the source.
-pub(super) unsafe fn pack(set: InstructionSet, target: *mut f32, stride: usize, source: *const f32, lines: &[isize], places: &[isize]) {
+pub(super) unsafe fn pack(
+    set: InstructionSet,
+    target: *mut f32,
+    stride: usize,
+    source: *const f32,
+    lines: &[isize],
+    places: &[isize],
+) {
     let runs = |offsets| <[isize]>::chunk_by(offsets, |a, b| a + 1 == *b);
     let element = |line: isize, place: isize| source.wrapping_offset(line + place);
     let mut first_place = 0;
     // SAFETY: as the caller promises.
     unsafe {
-        if places.len() >= TRANSPOSE_BLOCK && !is_run(&places[..4]) && runs(lines).count() * TRANSPOSE_BLOCK <= lines.len() {
+        if places.len() >= TRANSPOSE_BLOCK
+            && !is_run(&places[..4])
+            && runs(lines).count() * TRANSPOSE_BLOCK <= lines.len()
+        {
             for group in places.chunks_exact(TRANSPOSE_BLOCK) {
                 let mut target = target.add(first_place);
                 for run in runs(lines) {
-                    let (rows, blocks) = (std::array::from_fn(|it| element(run[0], group[it]).cast()), run.len() / TRANSPOSE_BLOCK);
+                    let (rows, blocks) =
+                        (std::array::from_fn(|it| element(run[0], group[it]).cast()), run.len() / TRANSPOSE_BLOCK);
                     transpose_block(set, rows, target.cast(), stride as isize, blocks);
                     for (number, &line) in run.iter().enumerate().skip(blocks * TRANSPOSE_BLOCK) {
-                        group.iter().enumerate().for_each(|(it, &place)| *target.add(number * stride + it) = *element(line, place));
+                        group
+                            .iter()
+                            .enumerate()
+                            .for_each(|(it, &place)| *target.add(number * stride + it) = *element(line, place));
                     }
                     target = target.wrapping_add(run.len() * stride);
                 }
@@ -64,7 +84,11 @@ pub(super) unsafe fn pack(set: InstructionSet, target: *mut f32, stride: usize, 
             for (number, &line) in lines.iter().enumerate() {
                 match run {
                     &[place] => *target.add(number * stride + first_place) = *element(line, place),
-                    _ => std::ptr::copy_nonoverlapping(element(line, run[0]), target.add(number * stride + first_place), run.len()),
+                    _ => std::ptr::copy_nonoverlapping(
+                        element(line, run[0]),
+                        target.add(number * stride + first_place),
+                        run.len(),
+                    ),
                 }
             }
             first_place += run.len();

@@ -58,17 +58,21 @@ impl SingleProduct {
         let (inner_column, inner_depth) = (contraction.columns.last(), contraction.depth.last());
         let span = |stride: fn(&ContractionAxis) -> i64| inner_depth.map_or(0, |it| stride(it).unsigned_abs() as usize);
         let is_contiguous = inner_column.is_some_and(|it| it.rhs == 1);
-        let is_compact = columns <= 256 && span(|it| it.rhs) <= 2 * columns && (columns.is_multiple_of(family.lanes) || rows < 64);
+        let is_compact =
+            columns <= 256 && span(|it| it.rhs) <= 2 * columns && (columns.is_multiple_of(family.lanes) || rows < 64);
         // Sweeping along a few rows of a wide operand reads it in the order that the processor expects.
         let streams = is_contiguous && rows <= FEW_ROWS && !is_compact;
-        let depth_block = depth.div_ceil(depth.div_ceil(if streams { 16 } else { MAX_DEPTH })).next_multiple_of(8).min(depth);
+        let depth_block =
+            depth.div_ceil(depth.div_ceil(if streams { 16 } else { MAX_DEPTH })).next_multiple_of(8).min(depth);
         let column_block = (BLOCK_ELEMENTS / depth_block).min(MAX_COLUMNS).next_multiple_of(family.panel_width());
         let column_block = column_block.min(columns.next_multiple_of(family.panel_width()));
-        let packs_lhs = span(|it| it.lhs) >= 128 && rows > FEW_ROWS && contraction.rows.last().is_some_and(|it| it.lhs == 1);
+        let packs_lhs =
+            span(|it| it.lhs) >= 128 && rows > FEW_ROWS && contraction.rows.last().is_some_and(|it| it.lhs == 1);
         let packs_rhs = !(streams || is_contiguous && is_compact);
 
         // A few rows are bound by memory, at about the time of a full block.
-        let work = [batches, rows.max(2 * ROWS), columns.max(family.lanes), depth].into_iter().fold(1, usize::saturating_mul);
+        let work =
+            [batches, rows.max(2 * ROWS), columns.max(family.lanes), depth].into_iter().fold(1, usize::saturating_mul);
         let threads = thread_count.min(work / TASK_PRODUCTS).max(1);
         let wanted = if batches >= 4 * threads || batches.is_multiple_of(threads) { 1 } else { threads };
         let (row_groups, panels) = (rows.div_ceil(ROWS), columns.div_ceil(family.panel_width()));
@@ -107,25 +111,28 @@ impl SingleProduct {
             let edge = |part: usize| (size.div_ceil(granule) * part / parts * granule).min(size);
             edge(part)..edge(part + 1)
         };
-        team.run(self.task_count, |task| with_scratch(self.scratch_bytes(), |scratch| {
-            // SAFETY: the scratch has the bytes that the tables take.
-            let mut tables = unsafe { self.tables(scratch) };
-            for piece in cut(piece_count, 1, self.task_count, task) {
-                let (batch, part) = (piece / (self.parts[0] * self.parts[1]), piece % (self.parts[0] * self.parts[1]));
-                let strides: [fn(&ContractionAxis) -> i64; 3] = [|it| it.lhs, |it| it.rhs, |it| it.out];
-                let arrays = std::array::from_fn(|array| {
-                    let mut offset = [0];
-                    fill_offsets(&mut offset, &self.contraction.batch, batch, strides[array]);
-                    arrays[array].cast::<f32>().wrapping_offset(offset[0])
-                });
-                let rows = cut(rows, ROWS, self.parts[0], part / self.parts[1]);
-                let columns = cut(columns, self.family.panel_width(), self.parts[1], part % self.parts[1]);
-                for columns in blocks(columns, self.column_block) {
-                    // SAFETY: as the caller promises, and pieces write apart from each other.
-                    unsafe { self.multiply(arrays, rows.clone(), columns, &mut tables) };
+        team.run(self.task_count, |task| {
+            with_scratch(self.scratch_bytes(), |scratch| {
+                // SAFETY: the scratch has the bytes that the tables take.
+                let mut tables = unsafe { self.tables(scratch) };
+                for piece in cut(piece_count, 1, self.task_count, task) {
+                    let (batch, part) =
+                        (piece / (self.parts[0] * self.parts[1]), piece % (self.parts[0] * self.parts[1]));
+                    let strides: [fn(&ContractionAxis) -> i64; 3] = [|it| it.lhs, |it| it.rhs, |it| it.out];
+                    let arrays = std::array::from_fn(|array| {
+                        let mut offset = [0];
+                        fill_offsets(&mut offset, &self.contraction.batch, batch, strides[array]);
+                        arrays[array].cast::<f32>().wrapping_offset(offset[0])
+                    });
+                    let rows = cut(rows, ROWS, self.parts[0], part / self.parts[1]);
+                    let columns = cut(columns, self.family.panel_width(), self.parts[1], part % self.parts[1]);
+                    for columns in blocks(columns, self.column_block) {
+                        // SAFETY: as the caller promises, and pieces write apart from each other.
+                        unsafe { self.multiply(arrays, rows.clone(), columns, &mut tables) };
+                    }
                 }
-            }
-        }));
+            })
+        });
     }
 
     unsafe fn tables<'a>(&self, scratch: Address) -> Tables<'a> {
@@ -147,14 +154,27 @@ impl SingleProduct {
     }
 
     /// Computes one block of columns for some rows.
-    unsafe fn multiply(&self, [lhs, rhs, out]: [*mut f32; 3], rows: Range<usize>, columns: Range<usize>, tables: &mut Tables) {
+    unsafe fn multiply(
+        &self,
+        [lhs, rhs, out]: [*mut f32; 3],
+        rows: Range<usize>,
+        columns: Range<usize>,
+        tables: &mut Tables,
+    ) {
         let (axes, width) = (&self.contraction, self.family.panel_width());
         let [rhs_columns, out_columns] = tables.columns.each_mut().map(|table| &mut table[..columns.len()]);
         fill_offsets(rhs_columns, &axes.columns, columns.start, |it| it.rhs);
         fill_offsets(out_columns, &axes.columns, columns.start, |it| it.out);
         let is_plain = |offsets: &[isize]| offsets.len().is_multiple_of(self.family.lanes) && is_run(offsets);
-        let panel = |(rhs, out)| Panel { rhs: std::ptr::null(), is_packed: self.packs_rhs || !is_plain(rhs), rhs_columns: rhs, out_columns: out, is_plain: is_plain(out) };
-        let mut panels: smallvec::SmallVec<[_; 32]> = rhs_columns.chunks(width).zip(out_columns.chunks(width)).map(panel).collect();
+        let panel = |(rhs, out)| Panel {
+            rhs: std::ptr::null(),
+            is_packed: self.packs_rhs || !is_plain(rhs),
+            rhs_columns: rhs,
+            out_columns: out,
+            is_plain: is_plain(out),
+        };
+        let mut panels: smallvec::SmallVec<[_; 32]> =
+            rhs_columns.chunks(width).zip(out_columns.chunks(width)).map(panel).collect();
         // Without room for all of them, each panel that needs packing has a pass of its own.
         for panels in panels.split_inclusive_mut(|panel| panel.is_packed && !self.packs_rhs) {
             for steps in blocks(0..self.sizes[3], self.depth_block) {
@@ -176,13 +196,22 @@ impl SingleProduct {
                         }
                         let group = rows.len().div_ceil(rows.len().div_ceil(ROWS));
                         for (lhs_rows, out_rows) in lhs_rows.chunks(group).zip(out_rows.chunks(group)) {
-                            let at = |array: *mut f32, rows: &[isize], row: usize| array.wrapping_offset(rows[row.min(rows.len() - 1)]);
+                            let at = |array: *mut f32, rows: &[isize], row: usize| {
+                                array.wrapping_offset(rows[row.min(rows.len() - 1)])
+                            };
                             let out_rows: [_; ROWS] = std::array::from_fn(|row| at(out, out_rows, row));
                             let lhs = std::array::from_fn(|row| at(lhs, lhs_rows, row).cast_const());
                             for panel in &*panels {
                                 let rhs_offsets = if panel.is_packed { &*tables.packed_depth[1] } else { &*rhs_depth };
                                 let accumulate = steps.start > 0;
-                                let block = Block { lhs_rows: lhs, rhs: panel.rhs, out_rows, lhs_offsets, rhs_offsets, accumulate };
+                                let block = Block {
+                                    lhs_rows: lhs,
+                                    rhs: panel.rhs,
+                                    out_rows,
+                                    lhs_offsets,
+                                    rhs_offsets,
+                                    accumulate,
+                                };
                                 self.multiply_block(block, lhs_rows.len(), panel);
                             }
                         }
@@ -248,19 +277,23 @@ fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>
 }
 
 fn sizes(contraction: &Contraction) -> [usize; 4] {
-    [&contraction.batch, &contraction.rows, &contraction.columns, &contraction.depth].map(|axes| ContractionAxis::count(axes))
+    [&contraction.batch, &contraction.rows, &contraction.columns, &contraction.depth]
+        .map(|axes| ContractionAxis::count(axes))
 }
 
 /// An estimate of the time that it takes with the vectors along the columns.
 fn cycles(contraction: &Contraction, family: Family) -> f64 {
     let [_, rows, columns, depth] = sizes(contraction).map(|it| it as f64);
     let vectors = (columns / family.lanes as f64).ceil();
-    let is_long_run = |axes: &[ContractionAxis], stride: fn(&ContractionAxis) -> i64| axes.last().is_some_and(|it| stride(it) == 1 && it.size >= 8);
+    let is_long_run = |axes: &[ContractionAxis], stride: fn(&ContractionAxis) -> i64| {
+        axes.last().is_some_and(|it| stride(it) == 1 && it.size >= 8)
+    };
     let packing = match (is_long_run(&contraction.columns, |it| it.rhs), is_long_run(&contraction.depth, |it| it.rhs)) {
         (true, _) => 0.15,
         (false, true) => 0.5,
         (false, false) => 1.5,
     };
-    let scattering = if is_long_run(&contraction.columns, |it| it.out) { 0.0 } else { 2.0 * (depth / MAX_DEPTH as f64).ceil() };
+    let scattering =
+        if is_long_run(&contraction.columns, |it| it.out) { 0.0 } else { 2.0 * (depth / MAX_DEPTH as f64).ceil() };
     depth * (rows * vectors / 2.0).max(rows * 0.7) + depth * columns * packing + rows * columns * scattering
 }

@@ -87,7 +87,9 @@ pub(crate) fn decoder(ty: ElementType) -> Map {
 pub(crate) fn encoder(ty: ElementType, from: Carrier) -> Map {
     match (ty, from) {
         (ElementType::Bf16, Carrier::F32) => map!(vector_loop [2] |x: f32| -> u32 { nearest_bf16(x) >> 16 }),
-        (ElementType::F16, Carrier::F32) => map!(vector_loop [2] |x: f32| -> u32 { f16::from_f32_const(x).to_bits().into() }),
+        (ElementType::F16, Carrier::F32) => {
+            map!(vector_loop [2] |x: f32| -> u32 { f16::from_f32_const(x).to_bits().into() })
+        }
         (_, Carrier::F32) => map!(scalar_loop [2] |x: f32, ty: u32| -> u32 { format_at(ty).encode(x.into()) as u32 }),
         _ => map!(scalar_loop [2] |x: f64, ty: u32| -> u32 { format_at(ty).encode(x) as u32 }),
     }
@@ -98,6 +100,8 @@ pub(crate) fn rounder(ty: ElementType) -> Map {
     match ty {
         ElementType::Bf16 => map!(vector_loop [2] |x: f32| -> u32 { nearest_bf16(x) }),
         ElementType::F16 => map!(vector_loop [2] |x: f32| -> f32 { f16::from_f32_const(x).to_f32_const() }),
-        _ => map!(scalar_loop [2] |x: f32, ty: u32| -> f32 { format_at(ty).decode(format_at(ty).encode(x.into())) as f32 }),
+        _ => {
+            map!(scalar_loop [2] |x: f32, ty: u32| -> f32 { format_at(ty).decode(format_at(ty).encode(x.into())) as f32 })
+        }
     }
 }

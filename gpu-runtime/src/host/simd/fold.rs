@@ -80,7 +80,8 @@ unsafe fn within_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, 
                 let lanes = std::hint::black_box(lanes);
                 let half: [M::T; 8] = std::array::from_fn(|lane| M::combine(lanes[lane], lanes[lane + 8]));
                 let quarter: [M::T; 4] = std::array::from_fn(|lane| M::combine(half[lane], half[lane + 4]));
-                sum = M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
+                sum =
+                    M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
             }
             *out.add(row) = (at..fold.length).fold(sum, |sum, at| M::step::<FMA>(sum, *a.add(at), *b.add(at)));
         }

@@ -135,7 +135,13 @@ pub(super) fn log<const FMA: bool>(x: f32) -> f32 {
     let s = f / (2.0 + f);
     let rest = fma::<FMA>(s * s, polynomial::<FMA, 4>(s * s, [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]), -f);
     let ordinary = fma::<FMA>(n, LN_2.0, f + fma::<FMA>(s, rest, n * LN_2.1));
-    let special = if x == 0.0 { f32::NEG_INFINITY } else if x < 0.0 { f32::NAN } else { x };
+    let special = if x == 0.0 {
+        f32::NEG_INFINITY
+    } else if x < 0.0 {
+        f32::NAN
+    } else {
+        x
+    };
     if (x > 0.0) & (x < f32::INFINITY) { ordinary } else { special }
 }
 
@@ -198,7 +204,8 @@ mod tests {
             ("sin", [|x| sine::<false>(x, 0), |x| sine::<true>(x, 0)], f64::sin),
             ("cos", [|x| sine::<false>(x, 1), |x| sine::<true>(x, 1)], f64::cos),
         ];
-        let special = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN_POSITIVE, 88.72, 88.73];
+        let special =
+            [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN_POSITIVE, 88.72, 88.73];
         for (name, forms, exact) in cases {
             for x in (0..=u32::MAX).step_by(9973).map(f32::from_bits).chain(special) {
                 if matches!(name, "sin" | "cos") && x.abs() > MAX_ANGLE {
@@ -208,7 +215,10 @@ mod tests {
                 for found in forms.map(|form| form(x)) {
                     let slack = if expected.is_finite() && x != 0.0 { 4 } else { 0 };
                     let near = found.to_bits().abs_diff(expected.to_bits()) <= slack;
-                    assert!(near || found.is_nan() && expected.is_nan(), "{name}({x:e}) is {found:e}, not {expected:e}");
+                    assert!(
+                        near || found.is_nan() && expected.is_nan(),
+                        "{name}({x:e}) is {found:e}, not {expected:e}"
+                    );
                 }
             }
         }

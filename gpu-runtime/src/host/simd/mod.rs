@@ -121,7 +121,12 @@ trait Element {
 /// # Safety
 /// As [`MapLoop`] says, with all pointers aligned to their elements.
 #[inline(always)]
-unsafe fn map_body<const FMA: bool, E: Element, const SCALARS: u8>(out: &mut [u8], a: *const u8, b: *const u8, c: *const u8) {
+unsafe fn map_body<const FMA: bool, E: Element, const SCALARS: u8>(
+    out: &mut [u8],
+    a: *const u8,
+    b: *const u8,
+    c: *const u8,
+) {
     let count = out.len() / size_of::<E::Out>();
     let (out, a, b, c) = (out.as_mut_ptr().cast::<E::Out>(), a.cast::<E::A>(), b.cast::<E::B>(), c.cast::<E::C>());
     let at = |operand: u8, position: usize| if SCALARS >> operand & 1 == 1 { 0 } else { position };

@@ -33,11 +33,19 @@ impl VectorFunction {
     fn build(function: &Function, first_result: usize, set: InstructionSet) -> Result<Self, Unsupported> {
         let (mut widths, result_widths) = (function.array_widths(), function.result_widths());
         let buffers = |widths: &[usize], first: usize| -> Vec<_> {
-            widths.iter().zip(first..).map(|(width, region)| Buffer { region, offset: 0, size: CHUNK * width }).collect()
+            widths
+                .iter()
+                .zip(first..)
+                .map(|(width, region)| Buffer { region, offset: 0, size: CHUNK * width })
+                .collect()
         };
-        let (inputs, outputs, kernel) = (buffers(&widths, 0), buffers(&result_widths, first_result), function.mapped(CHUNK));
+        let (inputs, outputs, kernel) =
+            (buffers(&widths, 0), buffers(&result_widths, first_result), function.mapped(CHUNK));
         widths.extend(result_widths.into_iter().filter(|_| first_result > 0));
-        Ok(Self { program: TileProgram::with_tiling(&kernel, &Tiling::whole(&kernel), &inputs, &outputs, set)?, widths })
+        Ok(Self {
+            program: TileProgram::with_tiling(&kernel, &Tiling::whole(&kernel), &inputs, &outputs, set)?,
+            widths,
+        })
     }
 
     /// # Safety
@@ -46,7 +54,8 @@ impl VectorFunction {
     #[inline]
     pub unsafe fn run(&self, arrays: &[Address], count: usize) {
         for start in (0..count).step_by(CHUNK) {
-            let regions: SmallVec<[_; 4]> = arrays.iter().zip(&self.widths).map(|(array, width)| array.plus(start * width)).collect();
+            let regions: SmallVec<[_; 4]> =
+                arrays.iter().zip(&self.widths).map(|(array, width)| array.plus(start * width)).collect();
             // SAFETY: as the caller promises.
             unsafe { self.program.run_single(&regions, count - start) };
         }

@@ -65,11 +65,22 @@ struct Level {
 }
 
 impl TileProgram {
-    pub fn new(kernel: &Kernel, inputs: &[Buffer], outputs: &[Buffer], set: InstructionSet) -> Result<Self, Unsupported> {
+    pub fn new(
+        kernel: &Kernel,
+        inputs: &[Buffer],
+        outputs: &[Buffer],
+        set: InstructionSet,
+    ) -> Result<Self, Unsupported> {
         Self::with_tiling(kernel, &Tiling::choose(kernel), inputs, outputs, set)
     }
 
-    fn with_tiling(kernel: &Kernel, tiling: &Tiling, inputs: &[Buffer], outputs: &[Buffer], set: InstructionSet) -> Result<Self, Unsupported> {
+    fn with_tiling(
+        kernel: &Kernel,
+        tiling: &Tiling,
+        inputs: &[Buffer],
+        outputs: &[Buffer],
+        set: InstructionSet,
+    ) -> Result<Self, Unsupported> {
         let grid = tiling.grid(kernel);
         let is_ragged = |&axis: &usize| !kernel.axes[axis].size.is_multiple_of(tiling.extents[axis]);
         let ragged: Vec<_> = grid.iter().copied().filter(is_ragged).collect();
@@ -87,11 +98,16 @@ impl TileProgram {
         let level = |&axis: &usize| Level {
             count: kernel.axes[axis].size.div_ceil(tiling.extents[axis]),
             ragged_bit: ragged.iter().position(|&it| it == axis).map_or(0, |bit| 1 << bit),
-            steps: layout.moving.iter().map(|it| it.byte_strides[axis].wrapping_mul(tiling.extents[axis] as isize)).collect(),
+            steps: layout
+                .moving
+                .iter()
+                .map(|it| it.byte_strides[axis].wrapping_mul(tiling.extents[axis] as isize))
+                .collect(),
         };
         let levels: Vec<_> = grid.iter().map(level).collect();
         let tile_count: usize = levels.iter().map(|level| level.count).product();
-        let fold_count = grid.iter().zip(&levels).filter(|(axis, _)| kernel.axes[**axis].reduced).map(|(_, it)| it.count);
+        let fold_count =
+            grid.iter().zip(&levels).filter(|(axis, _)| kernel.axes[**axis].reduced).map(|(_, it)| it.count);
         let fold_count = if layout.accumulator_bytes > 0 { fold_count.product() } else { 1 };
         let work = kernel.count(!0).saturating_mul(variants[0].body.len() + 1);
         let task_limit = (work / TASK_WORK).clamp(1, tile_count);
@@ -107,7 +123,11 @@ impl TileProgram {
 
     /// What the threads need between them.
     pub fn workspace_bytes(&self) -> usize {
-        if self.piece_count > 1 { self.tile_count / self.fold_count * self.piece_count * self.layout.accumulator_bytes } else { 0 }
+        if self.piece_count > 1 {
+            self.tile_count / self.fold_count * self.piece_count * self.layout.accumulator_bytes
+        } else {
+            0
+        }
     }
 
     /// # Safety
@@ -126,7 +146,9 @@ impl TileProgram {
             let task_count = self.task_limit.min(result_count).min(8 * team.thread_count());
             let start = |task: usize| task * result_count / task_count * self.fold_count;
             // SAFETY: as the caller promises, and each task writes tiles of its own.
-            team.run(task_count, |task| self.with_cursor(regions, |cursor| unsafe { cursor.walk(start(task)..start(task + 1), true) }));
+            team.run(task_count, |task| {
+                self.with_cursor(regions, |cursor| unsafe { cursor.walk(start(task)..start(task + 1), true) })
+            });
         }
     }
 
@@ -134,17 +156,21 @@ impl TileProgram {
     #[inline]
     unsafe fn run_single(&self, regions: &[Address], limit: usize) {
         // SAFETY: as the caller of `run` promises.
-        with_scratch(self.scratch_bytes, |scratch| unsafe { self.layout.frame(scratch, regions, limit).run(&self.variants[0].body) });
+        with_scratch(self.scratch_bytes, |scratch| unsafe {
+            self.layout.frame(scratch, regions, limit).run(&self.variants[0].body)
+        });
     }
 
     unsafe fn run_split(&self, regions: &[Address], workspace: Address, team: &Team) {
         let (result_count, bytes) = (self.tile_count / self.fold_count, self.layout.accumulator_bytes);
         let start = |task: usize| task * self.fold_count / self.piece_count;
         // SAFETY: as the caller of `run` promises, and each task has its own tiles and part of the workspace.
-        team.run(result_count * self.piece_count, |task| self.with_cursor(regions, |cursor| unsafe {
-            cursor.walk(start(task)..start(task + 1), false);
-            workspace.plus(task * bytes).copy_from(cursor.frame.address(Place::scratch(0)), bytes);
-        }));
+        team.run(result_count * self.piece_count, |task| {
+            self.with_cursor(regions, |cursor| unsafe {
+                cursor.walk(start(task)..start(task + 1), false);
+                workspace.plus(task * bytes).copy_from(cursor.frame.address(Place::scratch(0)), bytes);
+            })
+        });
         // SAFETY: as above, and the tasks have ended.
         self.with_cursor(regions, |cursor| unsafe {
             for result in 0..result_count {
@@ -165,7 +191,12 @@ impl TileProgram {
         with_scratch(self.scratch_bytes, |scratch| {
             // SAFETY: the scratch is as large as the layout needs.
             let frame = unsafe { self.layout.frame(scratch, regions, usize::MAX) };
-            body(&mut Cursor { program: self, frame, position: SmallVec::from_elem(0, self.levels.len()), prepared: usize::MAX });
+            body(&mut Cursor {
+                program: self,
+                frame,
+                position: SmallVec::from_elem(0, self.levels.len()),
+                prepared: usize::MAX,
+            });
         });
     }
 }
@@ -211,7 +242,8 @@ impl<'a> Cursor<'a> {
     #[inline]
     unsafe fn advance(&mut self) {
         for level in (0..self.position.len()).rev() {
-            let next = if self.position[level] + 1 == self.program.levels[level].count { 0 } else { self.position[level] + 1 };
+            let next =
+                if self.position[level] + 1 == self.program.levels[level].count { 0 } else { self.position[level] + 1 };
             // SAFETY: the frame is the program's.
             unsafe { self.go_to(level, next) };
             if next > 0 {
@@ -233,7 +265,8 @@ impl<'a> Cursor<'a> {
     #[inline]
     unsafe fn prepare(&mut self) -> &'a Variant {
         let levels = self.program.levels.iter().zip(&self.position);
-        let number = levels.map(|(level, position)| if position + 1 == level.count { level.ragged_bit } else { 0 }).sum();
+        let number =
+            levels.map(|(level, position)| if position + 1 == level.count { level.ragged_bit } else { 0 }).sum();
         let variant = &self.program.variants[number];
         if std::mem::replace(&mut self.prepared, number) != number {
             // SAFETY: the bases point at valid buffers.

@@ -57,7 +57,9 @@ fn merged(strides: Strides) -> Strides {
     for inner in strides {
         let whole = [inner.source, inner.target, inner.index].map(|it| it.wrapping_mul(inner.size as isize));
         match merged.last_mut() {
-            Some(outer) if [outer.source, outer.target, outer.index] == whole => *outer = Stride { size: outer.size * inner.size, ..inner },
+            Some(outer) if [outer.source, outer.target, outer.index] == whole => {
+                *outer = Stride { size: outer.size * inner.size, ..inner }
+            }
             _ => merged.push(inner),
         }
     }
@@ -78,7 +80,8 @@ pub(super) fn move_step(target: Place, source: Source, mut strides: Strides, set
     strides.sort_by_key(|it| std::cmp::Reverse(it.target.unsigned_abs()));
     let mut outer = merged(strides);
     let mut columns = outer.pop().unwrap_or(SINGLE);
-    let across = outer.iter().position(|it| it.source == 1 && it.size >= TRANSPOSE_BLOCK).filter(|_| columns.source.abs() > 1);
+    let across =
+        outer.iter().position(|it| it.source == 1 && it.size >= TRANSPOSE_BLOCK).filter(|_| columns.source.abs() > 1);
     let mut rows = across.map(|it| outer.remove(it)).or_else(|| outer.pop()).unwrap_or(SINGLE);
     if columns.size <= 4 && rows.size > 2 * columns.size {
         std::mem::swap(&mut rows, &mut columns);
@@ -105,7 +108,13 @@ impl Move {
                 plane.readable = (frame.address(start).cast::<u8>().addr(), bytes);
             }
             let indices = self.indices.map_or(std::ptr::from_ref(&0), |it| frame.address(it).cast());
-            self.walk(&self.outer, &plane, frame.address(self.target).cast(), frame.address(self.source).cast(), indices);
+            self.walk(
+                &self.outer,
+                &plane,
+                frame.address(self.target).cast(),
+                frame.address(self.source).cast(),
+                indices,
+            );
         }
     }
 
@@ -116,7 +125,8 @@ impl Move {
         };
         for at in 0..axis.size as isize {
             let bytes = |stride: isize| stride.wrapping_mul(at * self.width as isize);
-            let (target, source) = (target.wrapping_offset(bytes(axis.target)), source.wrapping_offset(bytes(axis.source)));
+            let (target, source) =
+                (target.wrapping_offset(bytes(axis.target)), source.wrapping_offset(bytes(axis.source)));
             // SAFETY: as above.
             unsafe { self.walk(inner, plane, target, source, indices.offset(at * axis.index)) };
         }
@@ -132,13 +142,16 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
     let Plane { rows, columns, readable: (start, bytes), set } = *plane;
     let (target, source) = (target.cast::<T>(), source.cast::<T>());
     let is_readable = |element: *const T| element.addr().wrapping_sub(start) < bytes;
-    let transposes = size_of::<T>() == 4 && (rows.source, rows.index, columns.target, columns.index, start) == (1, 0, 1, 0, 0);
+    let transposes =
+        size_of::<T>() == 4 && (rows.source, rows.index, columns.target, columns.index, start) == (1, 0, 1, 0, 0);
     let whole = |size: usize| if transposes && columns.source != 0 { size - size % TRANSPOSE_BLOCK } else { 0 };
     let (done_rows, done_columns) = (whole(rows.size), whole(columns.size));
     // SAFETY: as the caller promises.
     unsafe {
         for column in (0..done_columns).step_by(TRANSPOSE_BLOCK) {
-            let lines = std::array::from_fn(|it| source.offset(*indices as isize + (column + it) as isize * columns.source).cast());
+            let lines = std::array::from_fn(|it| {
+                source.offset(*indices as isize + (column + it) as isize * columns.source).cast()
+            });
             transpose_block(set, lines, target.add(column).cast(), rows.target, done_rows / TRANSPOSE_BLOCK);
         }
         for row in (if done_columns == columns.size { done_rows } else { 0 })..rows.size {
@@ -146,7 +159,9 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
             let (row, count) = (row as isize, columns.size as isize - skipped);
             let (target, indices) = (target.offset(row * rows.target + skipped), indices.offset(row * rows.index));
             let source = source.wrapping_offset(row.wrapping_mul(rows.source).wrapping_add(skipped * columns.source));
-            let element = |at: isize, index: i64| source.wrapping_offset(at.wrapping_mul(columns.source).wrapping_add(index as isize));
+            let element = |at: isize, index: i64| {
+                source.wrapping_offset(at.wrapping_mul(columns.source).wrapping_add(index as isize))
+            };
             let first = element(0, *indices);
             if columns.index != 0 || !is_readable(first) || !is_readable(element(count - 1, *indices)) {
                 for at in 0..count {
@@ -187,7 +202,13 @@ impl Count {
     /// As for [`Frame::run`].
     pub unsafe fn run(&self, frame: &Frame) {
         // SAFETY: as the caller promises.
-        unsafe { self.walk(&self.strides, frame.address(self.target).cast(), frame.address(self.start).cast::<u8>().addr() as isize) }
+        unsafe {
+            self.walk(
+                &self.strides,
+                frame.address(self.target).cast(),
+                frame.address(self.start).cast::<u8>().addr() as isize,
+            )
+        }
     }
 
     unsafe fn walk(&self, strides: &[Stride], target: *mut i64, start: isize) {
@@ -195,7 +216,9 @@ impl Count {
         unsafe {
             match strides {
                 [] => *target = start as i64,
-                [axis] => (self.run)(std::slice::from_raw_parts_mut(target, axis.size), start as i64, axis.source as i64),
+                [axis] => {
+                    (self.run)(std::slice::from_raw_parts_mut(target, axis.size), start as i64, axis.source as i64)
+                }
                 [axis, inner @ ..] => (0..axis.size as isize).for_each(|at| {
                     self.walk(inner, target.offset(at * axis.target), start.wrapping_add(at.wrapping_mul(axis.source)));
                 }),

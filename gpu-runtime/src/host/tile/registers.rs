@@ -42,9 +42,9 @@ pub(super) fn allocate(registers: &[Register], sections: &mut [Vec<Step>], start
                 match free.iter().rposition(|&(_, size)| size == bytes) {
                     Some(position) => free.remove(position).0,
                     None => {
- end += bytes;
- end - bytes
- }
+                        end += bytes;
+                        end - bytes
+                    }
                 }
             });
             *place = Place::scratch(offset).plus(place.offset as usize);
@@ -52,7 +52,9 @@ pub(super) fn allocate(registers: &[Register], sections: &mut [Vec<Step>], start
                 dying.push(number);
             }
         });
-        free.extend(dying.iter().filter_map(|&it| Some((offsets[it]?, registers[it].bytes.next_multiple_of(ALIGNMENT)))));
+        free.extend(
+            dying.iter().filter_map(|&it| Some((offsets[it]?, registers[it].bytes.next_multiple_of(ALIGNMENT)))),
+        );
     }
     end
 }

@@ -40,18 +40,48 @@ impl Place {
 }
 
 pub(super) enum Step {
-    Map { run: MapLoop, out: Place, count: usize, width: usize, operands: [Place; 3] },
+    Map {
+        run: MapLoop,
+        out: Place,
+        count: usize,
+        width: usize,
+        operands: [Place; 3],
+    },
     /// `carries` says whether it adds to what earlier tiles left.
-    Fold { run: FoldLoop, out: Place, bytes: usize, operands: [Place; 2], length: usize, carries: bool },
+    Fold {
+        run: FoldLoop,
+        out: Place,
+        bytes: usize,
+        operands: [Place; 2],
+        length: usize,
+        carries: bool,
+    },
     /// Copies the first source on the first tile of a fold, and the second on the others.
-    Carry { out: Place, bytes: usize, sources: [Place; 2] },
-    Copy { out: Place, count: usize, width: usize, source: Place },
+    Carry {
+        out: Place,
+        bytes: usize,
+        sources: [Place; 2],
+    },
+    Copy {
+        out: Place,
+        count: usize,
+        width: usize,
+        source: Place,
+    },
     Move(Box<Move>),
     Count(Box<Count>),
     /// Sets a base to a place plus a run-time number of elements.
-    Offset { base: u32, from: Place, index: Place, width: usize },
+    Offset {
+        base: u32,
+        from: Place,
+        index: Place,
+        width: usize,
+    },
     /// Asks for memory that a later tile will need.
-    Prefetch { from: Place, bytes: usize },
+    Prefetch {
+        from: Place,
+        bytes: usize,
+    },
 }
 
 impl Step {
@@ -62,7 +92,9 @@ impl Step {
             Self::Fold { out, operands: sources, .. } | Self::Carry { out, sources, .. } => {
                 std::iter::once(out).chain(sources).for_each(visit);
             }
-            Self::Copy { out: a, source: b, .. } | Self::Offset { from: a, index: b, .. } => [a, b].into_iter().for_each(visit),
+            Self::Copy { out: a, source: b, .. } | Self::Offset { from: a, index: b, .. } => {
+                [a, b].into_iter().for_each(visit)
+            }
             Self::Move(it) => [&mut it.target, &mut it.source].into_iter().chain(&mut it.indices).for_each(visit),
             Self::Count(it) => visit(&mut it.target),
             Self::Prefetch { .. } => {}

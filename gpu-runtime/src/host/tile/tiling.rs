@@ -32,7 +32,8 @@ impl Tiling {
         let mut order: Extents = (0..kernel.axes.len()).collect();
         let mut direction = FoldDirection::WithinRows;
         if !kernel.reductions.is_empty()
-            && let Some(innermost) = order.iter().rev().copied().min_by(|&a, &b| inner_cost(kernel, a).total_cmp(&inner_cost(kernel, b)))
+            && let Some(innermost) =
+                order.iter().rev().copied().min_by(|&a, &b| inner_cost(kernel, a).total_cmp(&inner_cost(kernel, b)))
         {
             let reduced = kernel.axes[innermost].reduced;
             order.sort_by_key(|&axis| (kernel.axes[axis].reduced == reduced, axis == innermost));
@@ -105,7 +106,9 @@ fn extent_within(size: usize, room: usize, granule: usize) -> usize {
         return size;
     }
     let mut candidates = (room.div_ceil(2 * granule)..=room / granule).rev().map(|it| it * granule);
-    candidates.find(|&extent| size.is_multiple_of(extent)).unwrap_or_else(|| size.div_ceil(size.div_ceil(room.max(1))).next_multiple_of(granule).min(size))
+    candidates
+        .find(|&extent| size.is_multiple_of(extent))
+        .unwrap_or_else(|| size.div_ceil(size.div_ceil(room.max(1))).next_multiple_of(granule).min(size))
 }
 
 /// The loads and the stores, with the axes along which each varies.
@@ -123,7 +126,11 @@ fn inner_cost(kernel: &Kernel, axis: usize) -> f64 {
     let access_cost = |(access, varies): (&Access, AxisSet)| {
         let gathers = access.offset.is_some_and(|it| kernel.varies[it.index()] >> axis & 1 == 1);
         // What feeds a reduction is read again for each tile, however few elements it has.
-        let count = if varies & kernel.reduced_axes() != 0 && varies & kernel.parallel_axes() != 0 { points } else { kernel.count(varies) as f64 };
+        let count = if varies & kernel.reduced_axes() != 0 && varies & kernel.parallel_axes() != 0 {
+            points
+        } else {
+            kernel.count(varies) as f64
+        };
         if gathers || access.address.strides[axis].unsigned_abs() > 1 { count } else { 0.0 }
     };
     let cost_of_a_run = if kernel.axes[axis].reduced { 12.0 } else { 4.0 };
@@ -132,7 +139,8 @@ fn inner_cost(kernel: &Kernel, axis: usize) -> f64 {
 
 /// An axis along which a large access is contiguous, while it leaps along `innermost`.
 fn transposed_axis(kernel: &Kernel, innermost: usize) -> Option<usize> {
-    let leaping = accesses(kernel).filter(|(access, _)| access.address.strides[innermost].unsigned_abs() >= TRANSPOSE_BLOCK as u64);
+    let leaping = accesses(kernel)
+        .filter(|(access, _)| access.address.strides[innermost].unsigned_abs() >= TRANSPOSE_BLOCK as u64);
     let (access, _) = leaping.max_by_key(|&(_, varies)| kernel.count(varies))?;
     access.address.strides.iter().position(|stride| stride.abs() == 1)
 }

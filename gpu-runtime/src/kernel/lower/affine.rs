@@ -110,7 +110,8 @@ impl Lowering<'_> {
     /// wherever the two are put back together.
     pub fn divide(&mut self, index: Affine, divisor: usize) -> Lowered<(Affine, Affine)> {
         let divisor = i64::try_from(divisor).unwrap_or(i64::MAX).max(1);
-        let (whole, terms): (SmallVec<_>, SmallVec<_>) = index.terms.iter().copied().partition(|term| term.1 % divisor == 0);
+        let (whole, terms): (SmallVec<_>, SmallVec<_>) =
+            index.terms.iter().copied().partition(|term| term.1 % divisor == 0);
         let rest = Affine { constant: index.constant, terms };
         let Interval(least, greatest) = self.interval(&rest);
         let (lowest, highest) = (least.div_euclid(divisor.into()), greatest.div_euclid(divisor.into()));
@@ -149,7 +150,8 @@ impl Lowering<'_> {
             match variable {
                 Variable::Axis(axis) => linear.strides[axis as usize] = factor,
                 Variable::Node(node) => {
-                    let term = if factor == 1 { node } else { self.graph.binary_with(BinaryOp::Multiply, node, factor) };
+                    let term =
+                        if factor == 1 { node } else { self.graph.binary_with(BinaryOp::Multiply, node, factor) };
                     rest = Some(rest.map_or(term, |sum| self.graph.add(sum, term)));
                 }
             }

@@ -33,7 +33,8 @@ pub(crate) fn lower(module: &Module, computation: &Computation, id: InstructionI
         }
         _ => Scope { module, computation, root: id, inputs: instruction.operands(), is_fusion: false },
     };
-    if let Some(odd) = scope.inputs.iter().map(|&it| &scope.computation[it]).find(|it| it.shape().as_array().is_none()) {
+    if let Some(odd) = scope.inputs.iter().map(|&it| &scope.computation[it]).find(|it| it.shape().as_array().is_none())
+    {
         return Err(Unsupported(format!("a kernel that reads {}", odd.shape())));
     }
     let mut kernels = Vec::new();
@@ -94,8 +95,14 @@ impl<'a> Scope<'a> {
         if root.shape().leaves().any(|leaf| leaf.as_array().is_none()) {
             return Err(Unsupported(format!("a kernel that yields {}", root.shape())));
         }
-        let leaves = sources.iter().flat_map(|&id| (0..self.computation[id].shape().leaf_count()).map(move |leaf| (id, leaf)));
-        Ok(vec![leaves.enumerate().map(|(buffer, (source, leaf))| Output { buffer, source, leaf, block_of: None }).collect()])
+        let leaves =
+            sources.iter().flat_map(|&id| (0..self.computation[id].shape().leaf_count()).map(move |leaf| (id, leaf)));
+        Ok(vec![
+            leaves
+                .enumerate()
+                .map(|(buffer, (source, leaf))| Output { buffer, source, leaf, block_of: None })
+                .collect(),
+        ])
     }
 
     fn input_number(&self, id: InstructionId) -> Option<usize> {
@@ -114,7 +121,10 @@ impl<'a> Scope<'a> {
 /// Why lowering stopped.
 enum Interrupt {
     /// An index would stay affine if this axis were two. Lowering starts again in the finer space.
-    Split { axis: usize, inner_size: usize },
+    Split {
+        axis: usize,
+        inner_size: usize,
+    },
     Unsupported(Unsupported),
 }
 

@@ -25,15 +25,24 @@ impl Lowering<'_> {
                 let mut inside = self.graph.bits(Carrier::U32, 1);
                 let mut source = Coordinates::new();
                 for ((index, pad), &size) in at.iter().zip(padding).zip(operand_dims()) {
-                    source.push(self.unpadded(index.clone(), pad.low, pad.interior.saturating_add(1), size, &mut inside)?);
+                    source.push(self.unpadded(
+                        index.clone(),
+                        pad.low,
+                        pad.interior.saturating_add(1),
+                        size,
+                        &mut inside,
+                    )?);
                 }
-                let (kept, filler) = (self.value(instruction.operand(0), &source)?, self.value(instruction.operand(1), &[])?);
+                let (kept, filler) =
+                    (self.value(instruction.operand(0), &source)?, self.value(instruction.operand(1), &[])?);
                 let [kept, filler] = [kept, filler].map(|value| self.graph.convert_value(value, ty));
                 return Ok(self.graph.choose(inside, kept, filler));
             }
             Op::BitcastConvert => return self.regrouped_bits(instruction, at),
             Op::Broadcast { dimensions } => {
-                let kept = |(&dimension, &size): (&usize, &usize)| if size == 1 { Affine::default() } else { at[dimension].clone() };
+                let kept = |(&dimension, &size): (&usize, &usize)| {
+                    if size == 1 { Affine::default() } else { at[dimension].clone() }
+                };
                 dimensions.iter().zip(operand_dims()).map(kept).collect()
             }
             Op::Reshape { .. } => self.reshaped(at, instruction.dims(), operand_dims())?,
@@ -45,15 +54,20 @@ impl Lowering<'_> {
             Op::Reverse { dimensions } => {
                 let mut source = at.to_vec();
                 for &dimension in dimensions {
-                    source[dimension] = at[dimension].clone().scaled(-1).shifted(instruction.dims()[dimension] as i64 - 1);
+                    source[dimension] =
+                        at[dimension].clone().scaled(-1).shifted(instruction.dims()[dimension] as i64 - 1);
                 }
                 source
             }
             Op::Slice { ranges } => {
                 let ranges = at.iter().zip(ranges);
-                ranges.map(|(index, range)| index.clone().scaled(range.stride as i64).shifted(range.start as i64)).collect()
+                ranges
+                    .map(|(index, range)| index.clone().scaled(range.stride as i64).shifted(range.start as i64))
+                    .collect()
             }
-            Op::DynamicSlice { sizes } => self.offset_by_starts(at.to_vec(), &instruction.operands()[1..], operand_dims(), sizes)?,
+            Op::DynamicSlice { sizes } => {
+                self.offset_by_starts(at.to_vec(), &instruction.operands()[1..], operand_dims(), sizes)?
+            }
             Op::Gather(gather) => self.gathered(instruction, gather, at)?,
             op => return Err(Unsupported(format!("`{}` in a kernel", op.opcode())).into()),
         };
@@ -72,7 +86,14 @@ impl Lowering<'_> {
     /// The index into an array of `size` that is dilated by `step` and then moved by `low`.
     ///
     /// `inside` is narrowed to the points that hit an element.
-    pub fn unpadded(&mut self, index: Affine, low: i64, step: usize, size: usize, inside: &mut NodeId) -> Lowered<Affine> {
+    pub fn unpadded(
+        &mut self,
+        index: Affine,
+        low: i64,
+        step: usize,
+        size: usize,
+        inside: &mut NodeId,
+    ) -> Lowered<Affine> {
         let (source, gap) = self.divide(index.shifted(low.wrapping_neg()), step)?;
         for (index, size) in [(&source, size), (&gap, 1)] {
             let within = self.is_within(index, size);
@@ -115,7 +136,13 @@ impl Lowering<'_> {
     }
 
     /// `at` moved by run-time start indices, which are scalars or one vector.
-    fn offset_by_starts(&mut self, mut at: Coordinates, starts: &[InstructionId], dims: &[usize], sizes: &[usize]) -> Lowered<Coordinates> {
+    fn offset_by_starts(
+        &mut self,
+        mut at: Coordinates,
+        starts: &[InstructionId],
+        dims: &[usize],
+        sizes: &[usize],
+    ) -> Lowered<Coordinates> {
         for (dimension, index) in at.iter_mut().enumerate() {
             let start = match starts {
                 &[vector] if !self.scope.computation[vector].dims().is_empty() => {
@@ -131,7 +158,8 @@ impl Lowering<'_> {
     fn gathered(&mut self, instruction: &Instruction, gather: &Gather, at: &[Affine]) -> Lowered<Coordinates> {
         let [operand, indices] = [0, 1].map(|position| &self.scope.computation[instruction.operand(position)]);
         let mut source = vec![Affine::default(); operand.dims().len()];
-        let is_offset = |it: &usize| !gather.collapsed_slice_dims.contains(it) && !gather.operand_batching_dims.contains(it);
+        let is_offset =
+            |it: &usize| !gather.collapsed_slice_dims.contains(it) && !gather.operand_batching_dims.contains(it);
         for (dimension, &offset) in (0..source.len()).filter(is_offset).zip(&gather.offset_dims) {
             source[dimension].clone_from(&at[offset]);
         }

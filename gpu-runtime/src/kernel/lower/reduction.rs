@@ -12,7 +12,9 @@ use crate::kernel::{Carrier, Function, NodeId, NodeKind, Reduction};
 pub(super) fn reduced_sizes(computation: &Computation, instruction: &Instruction) -> Dims {
     let dims = |position| computation[instruction.operand(position)].dims();
     match instruction.op() {
-        Op::Reduce { dimensions } => (0..dims(0).len()).filter(|it| dimensions.contains(it)).map(|it| dims(0)[it]).collect(),
+        Op::Reduce { dimensions } => {
+            (0..dims(0).len()).filter(|it| dimensions.contains(it)).map(|it| dims(0)[it]).collect()
+        }
         Op::ReduceWindow { window } => window.iter().map(|it| it.size).collect(),
         Op::Dot(dot) => dot.dimensions.lhs_contracting.iter().map(|&it| dims(0)[it]).collect(),
         Op::Convolution(convolution) => {
@@ -78,7 +80,8 @@ impl Lowering<'_> {
             vec![self.graph.binary_value(op, initial, folded, folded.ty)?]
         } else {
             let types: Vec<_> = elements.iter().chain(&elements).map(|it| it.ty).collect();
-            let folded = self.fold(Function::build(&types, |graph, arguments| graph.inline(reducer, arguments))?, &elements);
+            let folded =
+                self.fold(Function::build(&types, |graph, arguments| graph.inline(reducer, arguments))?, &elements);
             self.graph.inline(reducer, &[initials, folded].concat())?
         };
         let types = instruction.shape().leaves().filter_map(|leaf| leaf.as_array()).map(|it| it.element_type());
@@ -99,7 +102,8 @@ impl Lowering<'_> {
             op => unreachable!("`{}` is no sum of products", op.opcode()),
         };
         let (lhs, rhs) = (self.value(instruction.operand(0), &lhs)?, self.value(instruction.operand(1), &rhs)?);
-        let widest = [lhs.ty, rhs.ty].into_iter().filter(|it| it.class() == ty.class()).chain([ty]).max_by_key(|it| it.bits());
+        let widest =
+            [lhs.ty, rhs.ty].into_iter().filter(|it| it.class() == ty.class()).chain([ty]).max_by_key(|it| it.bits());
         let wide = accumulator_type(widest.unwrap_or(ty));
         let (product, zero) = (self.graph.binary_value(BinaryOp::Multiply, lhs, rhs, wide)?, self.graph.zero(wide));
         let term = self.graph.choose(inside, product, zero);
@@ -119,7 +123,14 @@ impl Lowering<'_> {
     }
 
     /// The index into an input of `size` of the element `step` of the window `at`.
-    fn windowed(&mut self, window: &WindowDimension, at: &Affine, step: &Affine, size: usize, inside: &mut NodeId) -> Lowered<Affine> {
+    fn windowed(
+        &mut self,
+        window: &WindowDimension,
+        at: &Affine,
+        step: &Affine,
+        size: usize,
+        inside: &mut NodeId,
+    ) -> Lowered<Affine> {
         let padded = at.clone().scaled(window.stride as i64).plus(&step.clone().scaled(window.window_dilation as i64));
         self.unpadded(padded, window.padding_low, window.base_dilation, size, inside)
     }
@@ -137,7 +148,8 @@ impl Lowering<'_> {
         let (mut input, mut kernel) = (vec![Affine::default(); at.len()], vec![Affine::default(); at.len()]);
         for (spatial, window) in convolution.window.iter().enumerate() {
             let (dimension, step) = (labels.input_spatial[spatial], &step[spatial]);
-            input[dimension] = self.windowed(window, &at[labels.output_spatial[spatial]], step, input_dims[dimension], inside)?;
+            input[dimension] =
+                self.windowed(window, &at[labels.output_spatial[spatial]], step, input_dims[dimension], inside)?;
             kernel[labels.kernel_spatial[spatial]] =
                 if window.reversed { step.clone().scaled(-1).shifted(window.size as i64 - 1) } else { step.clone() };
         }
@@ -148,7 +160,8 @@ impl Lowering<'_> {
             (labels.input_feature, convolution.feature_group_count, feature),
             (labels.input_batch, convolution.batch_group_count, &at[labels.output_batch]),
         ] {
-            let (group, _) = self.divide(output_feature.clone(), kernel_dims[labels.kernel_output_feature] / group_count)?;
+            let (group, _) =
+                self.divide(output_feature.clone(), kernel_dims[labels.kernel_output_feature] / group_count)?;
             input[dimension] = group.scaled((input_dims[dimension] / group_count) as i64).plus(within);
         }
         Ok([input, kernel])
@@ -162,14 +175,18 @@ impl Lowering<'_> {
         let ty = if separable { wide.real_part() } else { wide };
         let combiner = Function::build(&[ty, ty], |graph, it| Ok(vec![graph.binary_value(op, it[0], it[1], ty)?]))?;
         Ok(match separable {
-            true => Value::from_parts(wide, |part| self.fold(combiner.clone(), &[Value::real(ty, element.parts()[part])])[0].re),
+            true => Value::from_parts(wide, |part| {
+                self.fold(combiner.clone(), &[Value::real(ty, element.parts()[part])])[0].re
+            }),
             false => self.fold(combiner, &[element])[0],
         })
     }
 
     fn fold(&mut self, combiner: Function, elements: &[Value]) -> Vec<Value> {
         let inputs: Vec<_> = elements.iter().flat_map(|element| element.parts()).collect();
-        let same = |it: &Reduction| it.inputs == inputs && (&it.combiner.nodes, &it.combiner.results) == (&combiner.nodes, &combiner.results);
+        let same = |it: &Reduction| {
+            it.inputs == inputs && (&it.combiner.nodes, &it.combiner.results) == (&combiner.nodes, &combiner.results)
+        };
         let reduction = self.reductions.iter().position(same).unwrap_or(self.reductions.len());
         if reduction == self.reductions.len() {
             self.reductions.push(Reduction { inputs, combiner });
@@ -195,7 +212,11 @@ fn contracted(dimensions: &DotDimensions, dims: [&[usize]; 2], at: &[Affine], st
     ]
     .map(|(batch_dims, contracting_dims, free_dims)| {
         let mut source = vec![Affine::default(); batch_dims.len() + contracting_dims.len() + free_dims.len()];
-        let roles = batch_dims.iter().zip(batch).chain(contracting_dims.iter().zip(step)).chain(free_dims.iter().zip(&mut free));
+        let roles = batch_dims
+            .iter()
+            .zip(batch)
+            .chain(contracting_dims.iter().zip(step))
+            .chain(free_dims.iter().zip(&mut free));
         roles.for_each(|(&dimension, index)| source[dimension].clone_from(index));
         source
     })

@@ -22,7 +22,8 @@ impl Space {
         let shapes = outputs.iter().map(|output| scope.leaf_shape(output.source, output.leaf));
         let smallest = shapes.clone().min_by_key(|shape| shape.element_count()).filter(|it| it.element_count() > 0)?;
         let largest_count = shapes.map(ArrayShape::element_count).max()?;
-        let parallel = |shape: &ArrayShape| shape.dims().iter().map(|&size| Axis { size, reduced: false }).collect::<Vec<_>>();
+        let parallel =
+            |shape: &ArrayShape| shape.dims().iter().map(|&size| Axis { size, reduced: false }).collect::<Vec<_>>();
         let mut axes = parallel(smallest);
         match scope.first_reduction().map(|hero| (hero, reduced_sizes(scope.computation, hero))) {
             Some((_, sizes)) if sizes.contains(&0) => {}
@@ -111,10 +112,12 @@ fn merge_axes(kernel: &mut Kernel) {
         NodeKind::Load(access) => Some(&mut access.address),
         _ => None,
     });
-    let mut linears: Vec<&mut Linear> = loads.chain(kernel.stores.iter_mut().map(|it| &mut it.access.address)).collect();
+    let mut linears: Vec<&mut Linear> =
+        loads.chain(kernel.stores.iter_mut().map(|it| &mut it.access.address)).collect();
     for inner in (1..kernel.axes.len()).rev() {
         let Axis { size, reduced } = kernel.axes[inner];
-        let continues = |linear: &&mut Linear| linear.strides[inner - 1] == linear.strides[inner].wrapping_mul(size as i64);
+        let continues =
+            |linear: &&mut Linear| linear.strides[inner - 1] == linear.strides[inner].wrapping_mul(size as i64);
         if kernel.axes[inner - 1].reduced == reduced && linears.iter().all(continues) {
             kernel.axes[inner].size *= kernel.axes[inner - 1].size;
             kernel.axes.remove(inner - 1);

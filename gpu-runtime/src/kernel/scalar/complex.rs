@@ -188,7 +188,8 @@ impl Graph {
         let root = self.unary(Sqrt, mean);
         let large = self.multiply(root, unscale);
         let twice = self.times(large, 2.0);
-        let (quotient, is_zero, is_infinite) = (self.divide(size_y, twice), self.is(large, 0.0), self.is(size_y, f64::INFINITY));
+        let (quotient, is_zero, is_infinite) =
+            (self.divide(size_y, twice), self.is(large, 0.0), self.is(size_y, f64::INFINITY));
         let small = self.select(is_zero, large, quotient);
         let is_negative = self.compare_with(Direction::Lt, x, 0.0);
         let finite = self.pick(is_negative, [small, large], [large, small]);
@@ -229,7 +230,8 @@ impl Graph {
     }
 
     fn complex_tanh(&mut self, [x, y]: Pair) -> Pair {
-        let (tangent, sine, cosine, one) = (self.unary(Tan, y), self.unary(Sinh, x), self.unary(Cosh, x), self.float(x, 1.0));
+        let (tangent, sine, cosine, one) =
+            (self.unary(Tan, y), self.unary(Sinh, x), self.unary(Cosh, x), self.float(x, 1.0));
         let tangent_squared = self.multiply(tangent, tangent);
         let secant_squared = self.add(one, tangent_squared);
         let scaled = self.multiply(secant_squared, sine);

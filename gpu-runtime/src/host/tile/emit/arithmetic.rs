@@ -15,15 +15,23 @@ pub(super) const FLAT: u64 = u64::MAX;
 
 impl Emitter<'_> {
     /// An elementwise node. With a `length`, the operands are flat vectors of that length, or scalars.
-    pub(super) fn arithmetic(&mut self, node: &Node, operands: &[(Value, Carrier)], length: Option<usize>) -> Result<Value, Unsupported> {
+    pub(super) fn arithmetic(
+        &mut self,
+        node: &Node,
+        operands: &[(Value, Carrier)],
+        length: Option<usize>,
+    ) -> Result<Value, Unsupported> {
         let mut values: SmallVec<[Value; 3]> = operands.iter().map(|it| it.0).collect();
         let (width, from) = (node.carrier.size_bytes(), operands.first().map_or(node.carrier, |it| it.1));
         let scalar_first = values.len() == 2 && values[0].axes == 0;
-        let mut format = |ty: ElementType| self.constant(ElementType::ALL.iter().position(|&it| it == ty).unwrap_or(0) as u64, 4);
+        let mut format =
+            |ty: ElementType| self.constant(ElementType::ALL.iter().position(|&it| it == ty).unwrap_or(0) as u64, 4);
         let map = match node.kind {
             NodeKind::Constant(bits) => return Ok(self.constant(bits, width)),
             NodeKind::Reinterpret(_) => return Ok(values[0]),
-            NodeKind::Convert(_) if !from.is_float() && !node.carrier.is_float() && from.size_bytes() == width => return Ok(values[0]),
+            NodeKind::Convert(_) if !from.is_float() && !node.carrier.is_float() && from.size_bytes() == width => {
+                return Ok(values[0]);
+            }
             NodeKind::Convert(_) => Some(simd::conversion(from, node.carrier)),
             NodeKind::Unary(op, _) => simd::unary(op, from),
             NodeKind::Binary(op, ..) => {
@@ -71,11 +79,17 @@ impl Emitter<'_> {
     }
 
     /// `function` of flat vectors. Each result is a register of its own.
-    pub(super) fn apply(&mut self, function: &Function, arguments: &[Value], length: usize) -> Result<Vec<Value>, Unsupported> {
+    pub(super) fn apply(
+        &mut self,
+        function: &Function,
+        arguments: &[Value],
+        length: usize,
+    ) -> Result<Vec<Value>, Unsupported> {
         let first_register = self.registers.len();
         let mut values = Vec::<Value>::with_capacity(function.nodes.len());
         for node in &function.nodes {
-            let operands = node.kind.operands().into_iter().map(|it| (values[it.index()], function.nodes[it.index()].carrier));
+            let operands =
+                node.kind.operands().into_iter().map(|it| (values[it.index()], function.nodes[it.index()].carrier));
             let operands: SmallVec<[_; 3]> = operands.collect();
             values.push(match node.kind {
                 NodeKind::Argument(position) => Value { axes: FLAT, invariant: false, ..arguments[position] },
@@ -95,7 +109,8 @@ impl Emitter<'_> {
 
     pub(super) fn map(&mut self, map: Map, operands: &[Value], width: usize, length: Option<usize>) -> Value {
         let axes = operands.iter().fold(0, |axes, operand| axes | operand.axes);
-        let scalars = operands.iter().enumerate().map(|(position, it)| u8::from(it.axes == 0 && axes != 0) << position).sum();
+        let scalars =
+            operands.iter().enumerate().map(|(position, it)| u8::from(it.axes == 0 && axes != 0) << position).sum();
         let (run, kept_scalars) = map.choose(self.set, scalars);
         let length = length.filter(|_| axes != 0);
         let mut places = [Place::scratch(0); 3];

@@ -18,7 +18,8 @@ impl Emitter<'_> {
         let bytes = |elements: i64| (elements as isize).wrapping_mul(width as isize);
         let mut place = start.plus(bytes(address.constant) as usize);
         if address.axes() & self.grid_axes != 0 {
-            place.base = self.layout.moving_base(start.base, address.strides.iter().map(|&stride| bytes(stride)).collect());
+            place.base =
+                self.layout.moving_base(start.base, address.strides.iter().map(|&stride| bytes(stride)).collect());
         }
         place
     }
@@ -37,7 +38,13 @@ impl Emitter<'_> {
     }
 
     /// How to read `access` along `axes` into a target with the given strides.
-    fn source(&mut self, access: &Access, axes: AxisSet, invariant: bool, target_stride: impl Fn(&Self, usize) -> isize) -> (Source, Strides) {
+    fn source(
+        &mut self,
+        access: &Access,
+        axes: AxisSet,
+        invariant: bool,
+        target_stride: impl Fn(&Self, usize) -> isize,
+    ) -> (Source, Strides) {
         let buffer = self.inputs[access.buffer];
         let start = Place { input: NonZeroU32::new(access.buffer as u32 + 1), ..start_of(buffer) };
         let mut place = self.located(start, &access.address, access.width);
@@ -46,7 +53,9 @@ impl Emitter<'_> {
             place = self.offset_by(place, index, access.width, invariant);
         }
         let index_stride = |axis| indices.map_or(0, |it| self.dense_stride(it.axes, axis));
-        let strides = self.strides(axes, |axis| [access.address.strides[axis] as isize, target_stride(self, axis), index_stride(axis)]);
+        let strides = self.strides(axes, |axis| {
+            [access.address.strides[axis] as isize, target_stride(self, axis), index_stride(axis)]
+        });
         let bounds = access.may_overrun.then_some((start, buffer.size));
         (Source { place, width: access.width, indices: indices.map(|it| it.place), bounds }, strides)
     }
@@ -90,7 +99,9 @@ impl Emitter<'_> {
         }
         for ((store, &target), value) in stores.iter().zip(targets).zip(values) {
             let address = &store.access.address;
-            let strides = self.strides(address.axes(), |axis| [self.dense_stride(value.axes, axis), address.strides[axis] as isize, 0]);
+            let strides = self.strides(address.axes(), |axis| {
+                [self.dense_stride(value.axes, axis), address.strides[axis] as isize, 0]
+            });
             if !(is_dense(&strides) && self.bind(value, target, self.outputs[store.access.buffer])) {
                 self.push(false, move_step(target, value.into(), strides, self.set));
             }
@@ -104,7 +115,9 @@ impl Emitter<'_> {
 
     /// Lets the step that computes `value` write `target` itself, unless that destroys what a step has yet to read.
     fn bind(&mut self, value: Value, target: Place, output: Buffer) -> bool {
-        let is_whole = |&it: &usize| self.registers[it].bound_to.is_none() && self.registers[it].bytes == self.count(value.axes) * value.width;
+        let is_whole = |&it: &usize| {
+            self.registers[it].bound_to.is_none() && self.registers[it].bytes == self.count(value.axes) * value.width
+        };
         let Some(register) = value.place.register().filter(is_whole).filter(|_| !value.invariant) else {
             return false;
         };

@@ -64,7 +64,14 @@ pub(super) struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(kernel: &'a Kernel, tiling: &'a Tiling, extents: Extents, [inputs, outputs]: [&'a [Buffer]; 2], set: InstructionSet, layout: &'a mut Layout) -> Self {
+    pub fn new(
+        kernel: &'a Kernel,
+        tiling: &'a Tiling,
+        extents: Extents,
+        [inputs, outputs]: [&'a [Buffer]; 2],
+        set: InstructionSet,
+        layout: &'a mut Layout,
+    ) -> Self {
         Self {
             kernel,
             tiling,
@@ -155,7 +162,9 @@ impl<'a> Emitter<'a> {
             NodeKind::Linear(linear) => {
                 let start = self.located(Place::new(Place::ZERO, 0), linear, 1);
                 let value = self.register(linear.axes(), Carrier::Index.size_bytes(), self.is_invariant(linear.axes()));
-                let strides = self.strides(value.axes, |axis| [linear.strides[axis] as isize, self.dense_stride(value.axes, axis), 0]);
+                let strides = self.strides(value.axes, |axis| {
+                    [linear.strides[axis] as isize, self.dense_stride(value.axes, axis), 0]
+                });
                 self.push(value.invariant, Step::Count(Box::new(Count::new(value.place, start, strides, self.set))));
                 value
             }
@@ -166,9 +175,12 @@ impl<'a> Emitter<'a> {
                 }
                 self.folded[reduction][result]
             }
-            &NodeKind::Binary(op, a, b) if self.absorbed[a.index()] || self.absorbed[b.index()] => self.multiply_add(op, a, b),
+            &NodeKind::Binary(op, a, b) if self.absorbed[a.index()] || self.absorbed[b.index()] => {
+                self.multiply_add(op, a, b)
+            }
             kind => {
-                let operands: smallvec::SmallVec<[_; 3]> = kind.operands().iter().map(|&it| (self.value(it), kernel.node(it).carrier)).collect();
+                let operands: smallvec::SmallVec<[_; 3]> =
+                    kind.operands().iter().map(|&it| (self.value(it), kernel.node(it).carrier)).collect();
                 self.arithmetic(node, &operands, None)?
             }
         })
@@ -235,7 +247,8 @@ impl<'a> Emitter<'a> {
     /// A new register over `axes` that holds `value`.
     fn copied(&mut self, value: Value, axes: AxisSet) -> Value {
         let copy = self.register(axes, value.width, value.invariant);
-        let strides = self.strides(axes, |axis| [self.dense_stride(value.axes, axis), self.dense_stride(copy.axes, axis), 0]);
+        let strides =
+            self.strides(axes, |axis| [self.dense_stride(value.axes, axis), self.dense_stride(copy.axes, axis), 0]);
         self.push(value.invariant, move_step(copy.place, value.into(), strides, self.set));
         copy
     }
@@ -255,12 +268,15 @@ fn absorbed_nodes(kernel: &Kernel) -> Vec<bool> {
     operands.chain(inputs).chain(kernel.stores.iter().map(|store| store.value)).for_each(|id| uses[id.index()] += 1);
     let is_lone_product = |id: NodeId| {
         let node = kernel.node(id);
-        uses[id.index()] == 1 && node.carrier == Carrier::F32 && matches!(node.kind, NodeKind::Binary(BinaryOp::Multiply, ..))
+        uses[id.index()] == 1
+            && node.carrier == Carrier::F32
+            && matches!(node.kind, NodeKind::Binary(BinaryOp::Multiply, ..))
     };
     let mut absorbed = vec![false; uses.len()];
     for (node, &varies) in kernel.nodes.iter().zip(&kernel.varies) {
         if let NodeKind::Binary(BinaryOp::Add | BinaryOp::Subtract, a, b) = node.kind
-            && let Some(product) = [a, b].into_iter().find(|&it| is_lone_product(it) && kernel.varies[it.index()] == varies)
+            && let Some(product) =
+                [a, b].into_iter().find(|&it| is_lone_product(it) && kernel.varies[it.index()] == varies)
         {
             absorbed[product.index()] = true;
         }

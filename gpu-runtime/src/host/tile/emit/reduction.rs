@@ -27,7 +27,11 @@ impl Emitter<'_> {
         };
         self.folded[number] = if let Some((run, operands)) = plain {
             let (width, operands) = (operands[0].width, operands.map(|it| self.expanded(it, !0).place));
-            let out = if carries { self.accumulators(number, 0)[0] } else { self.register(kernel.parallel_axes(), width, false) };
+            let out = if carries {
+                self.accumulators(number, 0)[0]
+            } else {
+                self.register(kernel.parallel_axes(), width, false)
+            };
             self.push(false, Step::Fold { run, out: out.place, bytes: count * width, operands, length, carries });
             vec![out]
         } else {
@@ -56,16 +60,21 @@ impl Emitter<'_> {
     fn accumulators(&self, number: usize, shift: usize) -> Vec<Value> {
         let axes = self.kernel.parallel_axes() & self.tile_axes;
         let places = self.layout.accumulators[number].iter().map(|offset| Place::scratch(offset + shift));
-        let widths = self.kernel.reductions[number].inputs.iter().map(|&input| self.kernel.node(input).carrier.size_bytes());
+        let widths =
+            self.kernel.reductions[number].inputs.iter().map(|&input| self.kernel.node(input).carrier.size_bytes());
         places.zip(widths).map(|(place, width)| Value { place, axes, width, invariant: false }).collect()
     }
 
     /// Combines `partial` into the accumulators, or starts them with it.
     fn carry(&mut self, number: usize, partial: &[Value]) -> Result<Vec<Value>, Unsupported> {
         let (accumulators, count) = (self.accumulators(number, 0), self.count(self.kernel.parallel_axes()));
-        let combined = self.apply(&self.kernel.reductions[number].combiner, &[&accumulators, partial].concat(), count)?;
+        let combined =
+            self.apply(&self.kernel.reductions[number].combiner, &[&accumulators, partial].concat(), count)?;
         for ((out, first), later) in accumulators.iter().zip(partial).zip(combined) {
-            self.push(false, Step::Carry { out: out.place, bytes: count * out.width, sources: [first.place, later.place] });
+            self.push(
+                false,
+                Step::Carry { out: out.place, bytes: count * out.width, sources: [first.place, later.place] },
+            );
         }
         Ok(accumulators)
     }
@@ -85,7 +94,13 @@ impl Emitter<'_> {
     }
 
     /// Folds `length` rows of `count` elements by combining one half of them with the other, again and again.
-    fn halve(&mut self, reduction: &Reduction, mut rows: Vec<Value>, mut length: usize, count: usize) -> Result<Vec<Value>, Unsupported> {
+    fn halve(
+        &mut self,
+        reduction: &Reduction,
+        mut rows: Vec<Value>,
+        mut length: usize,
+        count: usize,
+    ) -> Result<Vec<Value>, Unsupported> {
         let from_row = |rows: &[Value], row: usize| -> Vec<_> {
             rows.iter().map(|it| Value { place: it.place.plus(row * count * it.width), ..*it }).collect()
         };

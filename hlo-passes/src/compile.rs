@@ -90,7 +90,10 @@ impl Stage {
                 Pipeline::new().then(crate::simplify::SIMPLIFY_GLOBAL).then(crate::sharding::PROPAGATION)
             }
             Self::Partitioned => Pipeline::new().then(crate::spmd::PARTITIONER),
-            Self::Optimized => Pipeline::new().then(crate::expand::Expand).then(crate::simplify::SIMPLIFY),
+            Self::Optimized => Pipeline::new()
+                .then(crate::expand::Expand)
+                .then(crate::simplify::SIMPLIFY)
+                .then(crate::collectives::OPTIMIZE),
             Self::Scheduled => Pipeline::new()
                 .then(crate::layout::LAYOUT_ASSIGNMENT)
                 .then(crate::prepare::TRIP_COUNT_ANNOTATOR)
@@ -98,7 +101,8 @@ impl Stage {
                 .then(crate::prepare::ARG_REDUCE_SPLITTER)
                 .then(crate::fusion::FUSION)
                 .then(crate::copies::COPY_INSERTION)
-                .then(crate::schedule::MemoryScheduler),
+                .then(crate::schedule::MemoryScheduler)
+                .then_all(crate::collectives::overlap()),
         }
     }
 }

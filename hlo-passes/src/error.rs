@@ -35,6 +35,9 @@ pub enum PassError {
         /// What was expected and what was found.
         reason: String,
     },
+    /// The `domain` instructions around a region contradict each other.
+    #[error(transparent)]
+    Domains(hlo_analysis::DomainError),
     /// No pass has the name that was asked for.
     #[error("no pass is called `{name}`; there are {}", known.join(", "))]
     UnknownPass {

@@ -113,14 +113,10 @@ fn move_collective_dimensions(computation: &mut Computation, module: &mut Module
     let pairs = computation.ids().into_iter().filter_map(|done| AsyncPair::ending_at(module, computation, done));
     let pairs: Vec<_> = pairs.filter(|pair| is_minor(pair.collective(module, computation).op())).collect();
     AsyncPair::join_all(&pairs, module, computation);
-    let mut changed = Changed::No;
-    for id in computation.ids() {
-        if matches!(computation[id].op(), Op::Collective(_)) && is_minor(computation[id].op()) {
-            move_dimension_to_front(computation, id);
-            changed = Changed::Yes;
-        }
-    }
-    changed
+    let mut moved = computation.ids();
+    moved.retain(|&id| matches!(computation[id].op(), Op::Collective(_)) && is_minor(computation[id].op()));
+    moved.iter().for_each(|&id| move_dimension_to_front(computation, id));
+    Changed::from(!moved.is_empty())
 }
 
 fn move_dimension_to_front(computation: &mut Computation, id: InstructionId) {

@@ -8,6 +8,7 @@
 mod collectives;
 mod compile;
 mod copies;
+mod domains;
 mod error;
 mod expand;
 mod fusion;
@@ -21,10 +22,13 @@ mod sharding;
 mod simplify;
 mod spmd;
 
+pub use collectives::AsyncCollectiveCreator;
 pub use compile::{CompileOptions, Stage, compile};
+pub use domains::{DomainCreator, DomainEdge, DomainIsolator, DomainRemover, DomainVerifier, ShardingDomainCreator};
 pub use error::PassError;
 pub use pass::{Changed, Context, Pass};
 pub use pipeline::{PassReport, Pipeline, Report};
+pub use schedule::LatencyHidingScheduler;
 pub use sharding::custom_call::{CustomCallPartitioner, CustomCallShardingHelper, CustomCalls, ShardedCall};
 pub use sharding::sharding_origins;
 pub use spmd::{CallPartition, collective_cause};

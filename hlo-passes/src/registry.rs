@@ -7,7 +7,12 @@ const GROUPS: &[(&str, fn() -> Pipeline)] = &[];
 
 /// Every pass that has a name: those of the compiler's pipeline, and those that run only when asked for.
 fn named_passes() -> Pipeline {
-    Pipeline::for_stage(Stage::Scheduled).then_all(crate::simplify::parts()).then_all(crate::expand::parts())
+    // The first of a name is found, and the pipeline has an `async-collective-creator` that converts less.
+    crate::collectives::parts()
+        .then_all(crate::domains::parts())
+        .then_all(Pipeline::for_stage(Stage::Scheduled))
+        .then_all(crate::simplify::parts())
+        .then_all(crate::expand::parts())
 }
 
 impl Pipeline {

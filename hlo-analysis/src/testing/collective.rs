@@ -26,8 +26,9 @@ impl Scope<'_, '_> {
             10 | 11 => self.permute(),
             12 => self.broadcast_across(),
             13 => self.ragged_all_to_all(),
+            14 if self.random.one_in(2) => self.own_part(),
             14 | 15 => self.own_slice(),
-            16 => self.sum_of_all_reduces(),
+            16 => self.sum_of_folds(),
             17 => self.accumulate(),
             _ => self.keep(self.device_number()),
         }
@@ -207,16 +208,35 @@ impl Scope<'_, '_> {
         self.keep(self.folded(op, b.dynamic_slice_along(total, dimension, b.mul(number, part), part), value, size));
     }
 
+    /// The same of an all-gather.
+    fn own_part(&self) {
+        let (b, (mut collective, size)) = (self.b, self.grouped(CollectiveKind::AllGather, false));
+        let value = self.pick_filled(Need::Any);
+        let (mut dims, part) = (self.dims(value), self.dims(value)[0]);
+        (collective.dimension, dims[0]) = (Some(0), part * size);
+        let number = if self.random.one_in(3) { self.device_number().id } else { self.rank(&collective) };
+        let whole = self.exchange(collective, &[value], None, Shape::array(self.ty(value), dims));
+        self.keep(value.moved(b.dynamic_slice_along(whole, 0, b.mul(number, part), part)));
+    }
+
     fn pick_summand(&self, terms: usize) -> Value {
         self.summand(self.pick_typed(Need::Exact, |ty| ty != ElementType::Pred), terms, 1)
     }
 
-    fn sum_of_all_reduces(&self) {
-        let (b, (collective, size)) = (self.b, self.grouped(CollectiveKind::AllReduce, true));
-        let lhs = self.pick_summand(2 * size);
-        let rhs = self.summand(self.like(Need::Exact, lhs), 2 * size, 1);
-        let [left, right] = [lhs, rhs].map(|it| reduce_across(b, &collective, BinaryOp::Add, it.id));
-        let id = b.binary(self.random.choose(&[BinaryOp::Add, BinaryOp::Add, BinaryOp::Subtract]), left, right);
+    /// Two all-reduces or reduce-scatters of a kind, mostly added up.
+    fn sum_of_folds(&self) {
+        let kind = self.random.choose(&[CollectiveKind::AllReduce, CollectiveKind::ReduceScatter]);
+        let (mut collective, size) = self.grouped(kind, kind == CollectiveKind::AllReduce);
+        let (ty, mut dims) = (self.ty(self.pick_summand(2 * size)), [size, self.small_size()]);
+        let [lhs, rhs] = [(); 2].map(|()| self.summand(self.shaped(Need::Exact, ty, &dims), 2 * size, 1));
+        if kind == CollectiveKind::ReduceScatter {
+            (collective.dimension, dims[0]) = (Some(0), 1);
+        }
+        let fold = |it| self.exchange(collective.clone(), &[it], Some(BinaryOp::Add), Shape::array(ty, dims));
+        let op = self.random.choose(&[BinaryOp::Add, BinaryOp::Subtract]);
+        let (left, right) = (fold(lhs), fold(rhs));
+        let id =
+            if self.random.one_in(4) { self.b.concatenate(&[left, right], 0) } else { self.b.binary(op, left, right) };
         self.keep(self.sum(id, Value::mixed(id, &[lhs, rhs]), 2 * size));
     }
 

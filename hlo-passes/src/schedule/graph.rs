@@ -1,7 +1,7 @@
 //! A computation as schedulers see it: dependencies, and the memory that each step takes and gives back.
 
 use hlo_analysis::{Origin, Output, ValueFlow};
-use hlo_ir::{Computation, InstructionId, InstructionMap, Op};
+use hlo_ir::{Computation, ComputationId, InstructionId, InstructionMap, Module, Op};
 use smallvec::SmallVec;
 
 /// A position in [`Graph::nodes`].
@@ -34,21 +34,34 @@ struct Temporary {
 }
 
 impl Graph {
-    /// The graph of `computation`, numbered in `order`. Ops with side effects keep that order among themselves.
+    /// The graph of a computation, numbered in `order`. Ops with side effects keep that order among themselves.
     ///
-    /// `callees` is indexed by computation.
-    pub fn new(computation: &Computation, flow: &ValueFlow, order: &[InstructionId], callees: &[Summary]) -> Self {
+    /// Collectives may move, since all devices run one schedule. But devices in different branches can meet each
+    /// other, so there they keep their order too.
+    pub fn new(
+        module: &Module,
+        owner: ComputationId,
+        flow: &ValueFlow,
+        order: &[InstructionId],
+        summaries: &Summaries,
+    ) -> Self {
+        let computation = &module[owner];
         let mut positions = InstructionMap::new(computation, 0);
         let mut nodes: Vec<Node> = Vec::with_capacity(order.len());
-        let mut last_effect = None;
+        let (mut last_effect, mut last_collective) = (None, None);
         for (position, &id) in order.iter().enumerate() {
             positions[id] = position;
             let instruction = &computation[id];
             let before = instruction.operands().iter().chain(instruction.control_predecessors());
             let mut predecessors: SmallVec<[NodeId; 4]> = before.map(|&it| positions[it]).collect();
-            let callees = instruction.called().iter().map(|callee| callees[callee.index()]);
+            let callees = instruction.called().iter().map(|&callee| summaries[callee]);
             if has_ordered_effect(instruction.op()) || callees.clone().any(|it| it.has_ordered_effect) {
                 predecessors.extend(last_effect.replace(position));
+            }
+            let communicates =
+                || instruction.op().as_collective().is_some() || callees.clone().any(|it| it.communicates);
+            if summaries[owner].is_in_branch && communicates() {
+                predecessors.extend(last_collective.replace(position));
             }
             predecessors.iter().for_each(|&before| nodes[before].successors.push(position));
             let inner_bytes = callees.map(|it| it.peak_bytes).max().unwrap_or(0);
@@ -87,9 +100,9 @@ impl Graph {
     }
 
     /// The most temporary memory that is in use at once under `order`.
-    pub fn peak_bytes(&self, order: &[NodeId]) -> i128 {
+    pub fn peak_bytes(&self, order: impl Iterator<Item = NodeId>) -> i128 {
         let mut progress = Progress::new(self);
-        order.iter().for_each(|&node| progress.run(node, |_| ()));
+        order.for_each(|node| progress.run(node, |_| ()));
         progress.peak_bytes
     }
 
@@ -98,23 +111,50 @@ impl Graph {
     }
 }
 
-/// What a scheduled computation means to its callers.
+/// What a computation means to its callers, and they to it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Summary {
+    /// 0 until it has been scheduled.
     pub peak_bytes: i128,
-    pub has_ordered_effect: bool,
+    pub communicates: bool,
+    has_ordered_effect: bool,
+    is_in_branch: bool,
 }
 
-impl Summary {
-    pub fn new(computation: &Computation, peak_bytes: i128, callees: &[Self]) -> Self {
-        let has_ordered_effect = computation.iter().any(|(_, it)| {
-            has_ordered_effect(it.op()) || it.called().iter().any(|callee| callees[callee.index()].has_ordered_effect)
-        });
-        Self { peak_bytes, has_ordered_effect }
+/// The [`Summary`] of each computation.
+pub(super) struct Summaries(Vec<Summary>);
+
+impl Summaries {
+    pub fn new(module: &Module) -> Self {
+        let (mut all, mut branches) = (Self(vec![Summary::default(); module.id_bound()]), Vec::new());
+        for id in module.post_order() {
+            let mut own = Summary::default();
+            for (_, instruction) in module[id].iter() {
+                let (op, callees) = (instruction.op(), instruction.called());
+                own.communicates |= op.as_collective().is_some() || callees.iter().any(|&it| all[it].communicates);
+                own.has_ordered_effect |=
+                    has_ordered_effect(op) || callees.iter().any(|&it| all[it].has_ordered_effect);
+                branches.extend(callees.iter().filter(|_| matches!(op, Op::Conditional)));
+            }
+            all.0[id.index()] = own;
+        }
+        module.post_order_from(branches).into_iter().for_each(|id| all.0[id.index()].is_in_branch = true);
+        all
+    }
+
+    pub fn set_peak(&mut self, id: ComputationId, bytes: i128) {
+        self.0[id.index()].peak_bytes = bytes;
     }
 }
 
-/// Collectives may move, since all devices run one schedule.
+impl std::ops::Index<ComputationId> for Summaries {
+    type Output = Summary;
+
+    fn index(&self, id: ComputationId) -> &Summary {
+        &self.0[id.index()]
+    }
+}
+
 fn has_ordered_effect(op: &Op) -> bool {
     op.has_side_effect() && !matches!(op, Op::Collective(_) | Op::CollectiveStart(_) | Op::CollectiveDone(_))
 }
@@ -144,6 +184,15 @@ impl<'a> Progress<'a> {
         self.waiting_for[node] == 0
     }
 
+    pub fn has_run(&self, node: NodeId) -> bool {
+        self.waiting_for[node] == usize::MAX
+    }
+
+    /// The memory that would be in use while `node` ran now.
+    pub fn needed_bytes(&self, node: NodeId) -> i128 {
+        self.live_bytes + self.graph.nodes[node].new_bytes + self.graph.nodes[node].inner_bytes
+    }
+
     /// How much more memory would be in use after running `node` now.
     pub fn growth_bytes(&self, node: NodeId) -> i128 {
         self.graph.nodes[node].new_bytes - self.freed_bytes[node]
@@ -152,7 +201,7 @@ impl<'a> Progress<'a> {
     /// Runs `node`, and reports the nodes that have become ready or whose growth has fallen.
     pub fn run(&mut self, id: NodeId, mut report: impl FnMut(NodeId)) {
         let node = &self.graph.nodes[id];
-        self.peak_bytes = self.peak_bytes.max(self.live_bytes + node.new_bytes + node.inner_bytes);
+        self.peak_bytes = self.peak_bytes.max(self.needed_bytes(id));
         self.live_bytes += self.growth_bytes(id);
         self.waiting_for[id] = usize::MAX;
         for &used in &node.uses {

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use hlo_analysis::Dataflow;
 use hlo_ir::Module;
 
-use super::graph::{Graph, NodeId, Progress, Summary};
+use super::graph::{Graph, NodeId, Progress, Summaries};
 use crate::{Changed, Context, Pass, PassError};
 
 /// Tries three orders for each computation and keeps the one with the lowest peak: the program's own, depth first
@@ -21,12 +21,12 @@ impl Pass for MemoryScheduler {
 
     fn run(&self, module: &mut Module, _: &Context) -> Result<Changed, PassError> {
         let dataflow = Dataflow::new(module);
-        let mut summaries = vec![Summary::default(); module.id_bound()];
+        let mut summaries = Summaries::new(module);
         let mut changed = Changed::No;
         for &id in dataflow.call_graph().sequential() {
-            let graph = Graph::new(&module[id], &dataflow[id], &module[id].post_order(), &summaries);
+            let graph = Graph::new(module, id, &dataflow[id], &module[id].post_order(), &summaries);
             let (peak_bytes, order) = best_order(&graph);
-            summaries[id.index()] = Summary::new(&module[id], peak_bytes, &summaries);
+            summaries.set_peak(id, peak_bytes);
             let order = graph.instructions(&order);
             changed |= (module[id].schedule() != Some(&order)).into();
             module[id].set_schedule(Some(order));

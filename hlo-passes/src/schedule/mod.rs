@@ -1,6 +1,10 @@
 //! Passes that fix the order in which instructions run.
 
 mod graph;
+mod latency;
 mod memory;
+mod overlap;
+mod profile;
 
+pub use latency::LatencyHidingScheduler;
 pub(crate) use memory::MemoryScheduler;

@@ -24,6 +24,7 @@ pub(crate) use algebra::pick;
 pub(crate) use bitcast::decompose as decompose_bitcasts;
 pub(crate) use effects::Effects;
 pub(crate) use inline::{Inlining, inline_calls};
+pub(crate) use reducers::plain_reducer;
 use sweep::Rules;
 
 /// Everything at once.
@@ -91,6 +92,12 @@ fn simplify(module: &mut Module, context: &Context) -> Result<Changed, PassError
             | reducers::share(module)
             | rewrite(module, context, rules, control)
     }))
+}
+
+/// Removes the instructions and computations that nothing uses.
+pub(crate) fn remove_dead_code(module: &mut Module, context: &Context) -> Changed {
+    let rules = Rules { tuples: false, algebra: false, folding: false, cse: false };
+    rewrite(module, context, rules, Control { loops: false, sinking: false, hoisting: false, conditionals: false })
 }
 
 fn rewrite(module: &mut Module, context: &Context, rules: Rules, control: Control) -> Changed {

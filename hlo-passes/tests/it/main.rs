@@ -1,4 +1,5 @@
 //! Tests of the passes through their public API.
 
+mod collectives;
 mod memory;
 mod rewrites;

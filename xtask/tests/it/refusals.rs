@@ -1,0 +1,59 @@
+//! Bad files and bad usage end with a message and the right status, and leave no file behind.
+
+use crate::checking::snapshot;
+use crate::{AXPY, Scratch};
+
+const COMMANDS: [&str; 6] =
+    ["e2e", "run", "bench", "opt --stage scheduled", "analyze cost", "analyze replication --across replicas"];
+
+#[test]
+fn every_command_names_a_bad_file() {
+    let scratch = Scratch::new();
+    let whole = snapshot("{3, 6, 9}");
+    scratch.write("cut.pb", &whole[..whole.len() / 2]);
+    scratch.write("foreign.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR");
+    scratch.write("empty.hlo", "");
+    scratch.write("cut.hlo", &AXPY[..AXPY.len() - 20]);
+    scratch.write("misshapen.hlo", AXPY.replace("y = f32[3]", "y = f32[4]"));
+    for command in COMMANDS {
+        for file in ["cut.pb", "foreign.png", "empty.hlo", "cut.hlo", "misshapen.hlo", "missing.hlo"] {
+            scratch.assert_fails(&format!("{command} {file}"), 2, file);
+        }
+    }
+}
+
+#[test]
+fn bad_usage_says_what_there_is() {
+    let scratch = Scratch::new();
+    scratch.assert_fails("opt axpy.hlo --passes dec", 2, "no pass is called `dec`; there are ");
+    scratch.assert_fails("opt axpy.hlo --stage last", 2, "there are imported, propagated");
+    scratch.assert_fails("opt axpy.hlo --target tpu", 2, "there are host and h100");
+    scratch.assert_fails("run axpy.hlo -o r.txt", 2, "must end in .pb, .npz or .npy");
+    scratch.assert_fails("run axpy.hlo --replicas 0", 2, "--replicas");
+    scratch.assert_fails("run axpy.hlo --replicas 99999999", 2, "devices");
+    scratch.assert_fails("bench axpy.hlo --repeat 0", 2, "--repeat");
+    scratch.assert_fails("e2e axpy.hlo --atol nan", 2, "finite");
+}
+
+#[test]
+fn a_failure_leaves_the_output_as_it_was() {
+    let scratch = Scratch::new();
+    scratch.write("r.npy", "old");
+    scratch.assert_fails("run axpy.hlo -o r.npy", 2, "a .npy file holds one array, but the result has 2");
+    scratch.assert_fails("opt axpy.hlo -o nowhere/m.pb", 2, "cannot write nowhere/m.pb");
+    assert_eq!(scratch.read("r.npy"), b"old");
+    assert_eq!(std::fs::read_dir(scratch.0.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn devices_that_wait_for_each_other_end_with_status_3() {
+    let scratch = Scratch::new();
+    let text = "HloModule m, replica_count=2
+        sum { a = u32[] parameter(0)  b = u32[] parameter(1)  ROOT c = u32[] add(a, b) }
+        talks { x = u32[] parameter(0)  ROOT total = u32[] all-reduce(x), to_apply=sum }
+        silent { ROOT x = u32[] parameter(0) }
+        ENTRY main { id = u32[] replica-id()  i = s32[] convert(id)
+                     ROOT r = u32[] conditional(i, id, id), branch_computations={talks, silent} }";
+    scratch.write("hangs.hlo", text);
+    scratch.assert_fails("run hangs.hlo --device reference", 3, "deadlock: device 0 waits in `total");
+}

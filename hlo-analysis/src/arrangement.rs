@@ -4,6 +4,9 @@ use hlo_ir::{ArrayShape, ElementClass, Literal, Module, Scalar, Shape};
 use num_complex::Complex64;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
+use rustc_hash::FxHashMap;
+
+use crate::placement::Placement;
 
 /// How a module's arguments and result look from outside, as in a snapshot.
 ///
@@ -13,6 +16,9 @@ use rand_pcg::Pcg64Mcg;
 pub struct Arrangement {
     parameters: Vec<Shape>,
     device_count: Option<usize>,
+    partition_count: usize,
+    /// For each leaf of each parameter.
+    placements: Vec<Vec<Placement>>,
 }
 
 /// Why arguments do not suit a module.
@@ -37,7 +43,12 @@ impl Arrangement {
             (false, 1) => None,
             (false, replica_count) => Some(replica_count),
         };
-        Self { parameters: entry.parameters().iter().map(|&it| entry[it].shape().clone()).collect(), device_count }
+        Self {
+            parameters: entry.parameters().iter().map(|&it| entry[it].shape().clone()).collect(),
+            device_count,
+            partition_count: if module.config().partitioned { module.partition_count() } else { 1 },
+            placements: (0..entry.parameters().len()).map(|number| Placement::of_parameter(module, number)).collect(),
+        }
     }
 
     /// The length of the tuple around each value, or `None` where values are global.
@@ -76,22 +87,28 @@ impl Arrangement {
     }
 
     /// Arguments that depend only on `seed`: floats from 0 up to 0.1 and integers from 0 to 7, on which most programs
-    /// stay finite and most indices in range. Each device gets values of its own.
+    /// stay finite and most indices in range. Each device gets values of its own, unless the parameter
+    /// says that it is replicated.
     pub fn seeded_arguments(&self, seed: u64) -> Result<Vec<Literal>, ArgumentError> {
         let device_count = self.device_count.unwrap_or(1);
         let bytes = Shape::tuple(self.parameters.iter().cloned()).size_bytes().saturating_mul(device_count);
         Vec::<u8>::new().try_reserve_exact(bytes).map_err(|_| ArgumentError::TooLarge { bytes })?;
         let mut random = Pcg64Mcg::seed_from_u64(seed);
-        let argument = |shape| self.join((0..device_count).map(|_| seeded_value(shape, &mut random)).collect());
-        Ok(self.parameters.iter().map(argument).collect())
-    }
-}
-
-fn seeded_value(shape: &Shape, random: &mut Pcg64Mcg) -> Literal {
-    match shape {
-        Shape::Tuple(elements) => Literal::tuple(elements.iter().map(|element| seeded_value(element, random))),
-        Shape::Array(array) => seeded_array(array, random),
-        Shape::Token | Shape::Opaque | Shape::Buffer(_) => Literal::zeroed(shape.clone()),
+        let argument = |(shape, placements): (&Shape, &Vec<Placement>)| {
+            let mut leaves = vec![Vec::new(); device_count];
+            for (leaf, placement) in shape.leaves().zip(placements) {
+                let mut seeded = || {
+                    leaf.as_array().map_or_else(|| Literal::zeroed(leaf.clone()), |it| seeded_array(it, &mut random))
+                };
+                let keys = placement.keys(device_count / self.partition_count, self.partition_count);
+                let mut values = FxHashMap::default();
+                for (leaves, key) in leaves.iter_mut().zip(keys) {
+                    leaves.push(values.entry(key).or_insert_with(&mut seeded).clone());
+                }
+            }
+            self.join(leaves.into_iter().filter_map(|it| Literal::from_leaves(shape, &mut it.into_iter())).collect())
+        };
+        Ok(self.parameters.iter().zip(&self.placements).map(argument).collect())
     }
 }
 

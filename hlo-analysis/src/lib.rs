@@ -31,9 +31,10 @@ mod builtin_call;
 mod trip_count;
 
 pub use builtin_call::{BuiltinCall, BuiltinCallError, LEADING_SHARE, Routine, is_identity_call};
-pub use trip_count::{LoopCounter, trip_count};
+pub use trip_count::{LoopCounter, stated_trip_count, trip_count};
 mod cost;
 mod domain_map;
+mod placement;
 mod replication;
 
 pub use cost::{Cost, CostModel, Estimate, Link, Speeds, Traffic};

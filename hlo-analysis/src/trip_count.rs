@@ -1,6 +1,6 @@
 //! How often a `while` loop runs, where a counter decides it.
 
-use hlo_ir::{BinaryOp, Computation, Direction, InstructionId, Module, Op};
+use hlo_ir::{BinaryOp, Computation, Direction, Instruction, InstructionId, Module, Op};
 
 /// An integer in a loop's state that changes by a fixed step and alone decides when the loop ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,12 @@ pub fn trip_count(module: &Module, computation: &Computation, site: InstructionI
         return Some(0);
     }
     LoopCounter::of(module, computation, site).map(|it| it.trip_count)
+}
+
+/// The count that a compiler wrote on a loop, in XLA's form: `backend_config={"known_trip_count":{"n":"8"}}`.
+pub fn stated_trip_count(instruction: &Instruction) -> Option<u64> {
+    let config = std::str::from_utf8(&instruction.annotations().backend_config).ok()?;
+    config.strip_prefix(r#"{"known_trip_count":{"n":""#)?.split('"').next()?.parse().ok()
 }
 
 impl LoopCounter {

@@ -1,6 +1,6 @@
 //! Turns a scheduled module into thunks.
 
-use hlo_analysis::BufferAssignment;
+use hlo_analysis::{BufferAssignment, stated_trip_count};
 use hlo_ir::{ComputationId, ElementType, InstructionId, Module, Op};
 use rustc_hash::FxHashMap;
 
@@ -150,7 +150,7 @@ impl Builder<'_> {
                 let is_pure = module[condition].iter().all(|(_, it)| {
                     !it.op().has_side_effect() && it.called().is_empty() || matches!(it.op(), Op::Fusion { .. })
                 });
-                match known_trip_count(instruction).filter(|_| is_pure) {
+                match stated_trip_count(instruction).filter(|_| is_pure) {
                     Some(trip_count) => {
                         self.program.counter_count += 1;
                         Thunk::Repeat { counter: self.program.counter_count - 1, trip_count, body, exit }
@@ -174,10 +174,4 @@ impl Builder<'_> {
         self.program.thunks.push(thunk);
         self.place(exit);
     }
-}
-
-/// The count that the compiler wrote on a loop, in XLA's form: `{"known_trip_count":{"n":"8"}}`.
-fn known_trip_count(instruction: &hlo_ir::Instruction) -> Option<u64> {
-    let config = std::str::from_utf8(&instruction.annotations().backend_config).ok()?;
-    config.strip_prefix(r#"{"known_trip_count":{"n":""#)?.split('"').next()?.parse().ok()
 }

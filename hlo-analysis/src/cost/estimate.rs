@@ -2,9 +2,8 @@
 
 use hlo_ir::{Computation, InstructionMap, Op};
 
-use super::trip_count::trip_count;
 use super::{Cost, CostModel};
-use crate::CallGraph;
+use crate::{CallGraph, stated_trip_count, trip_count};
 
 /// The modelled figures of one run of a module on one of its devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,7 +36,7 @@ impl Estimate {
 
 impl CostModel<'_> {
     /// Plays the module through in the order of its schedule, if it has one. Collectives run one at a time, in the
-    /// order of their starts. A loop whose trips do not follow from constants counts as one trip.
+    /// order of their starts. A loop whose trips are not known counts as one trip.
     pub fn estimate(&self) -> Estimate {
         let mut estimates = vec![Estimate::default(); self.module.id_bound()];
         let (mut collective_count, mut collective_bytes) = (0, 0.0);
@@ -72,7 +71,8 @@ impl CostModel<'_> {
                 Op::CollectiveDone(_) | Op::AsyncDone => wait_until(&mut total, ends[instruction.operand(0)]),
                 Op::AsyncUpdate => ends[id] = ends[instruction.operand(0)],
                 Op::While => {
-                    let trips = trip_count(self.module, computation, instruction).unwrap_or(1) as f64;
+                    let trips = trip_count(self.module, computation, id).or(stated_trip_count(instruction));
+                    let trips = trips.unwrap_or(1) as f64;
                     inner.by_ref().zip([trips, trips + 1.0]).for_each(|(callee, count)| total.add_runs(&callee, count));
                 }
                 Op::Conditional | Op::Call { .. } => {

@@ -3,7 +3,6 @@
 mod estimate;
 mod speeds;
 mod traffic;
-mod trip_count;
 
 use hlo_ir::{Computation, ComputationId, Instruction, InstructionId, Module, Op, Shape};
 

@@ -9,8 +9,8 @@ use super::classes::Classes;
 use super::walk::{Place, State, States, Walk};
 use crate::Evaluator;
 
-/// The most devices, and the most elements of a table, for which integers are worked out.
-const KNOWN_LIMIT: usize = 1 << 13;
+/// The most elements of an integer that is worked out on each device. One for all may have as many more for each device.
+const ELEMENT_LIMIT: usize = 8;
 
 impl<'m> Walk<'m> {
     pub(super) fn computed(
@@ -27,11 +27,13 @@ impl<'m> Walk<'m> {
         let Some(shape) = instruction.shape().as_array().filter(|_| own == Classes::ALL || is_id) else {
             return self.all_unknown(instruction.shape(), classes);
         };
-        let is_small =
-            shape.is_static() && shape.element_count() <= if classes == Classes::ALL { KNOWN_LIMIT } else { 8 };
+        let device_count = self.lattice.device_count();
+        let (copies, room) = if classes == Classes::ALL { (1, 1 + device_count) } else { (device_count, 1) };
+        let is_constant = matches!(instruction.op(), Op::Constant(_));
+        let is_small = shape.is_static() && (shape.element_count() <= room * ELEMENT_LIMIT || is_constant);
         let can_be_known = is_small
             && shape.element_type().integer_range().is_some()
-            && self.lattice.device_count() <= KNOWN_LIMIT
+            && (copies <= self.values_left || is_constant)
             && (instruction.op().is_elementwise() || is_id || moves_elements(instruction.op()))
             && instruction.called().is_empty()
             && !instruction.annotations().is_elided
@@ -45,6 +47,7 @@ impl<'m> Walk<'m> {
         if let Some(&known) = self.expressions.get(&key) {
             return smallvec![if self.values.is_known(known.value) { known } else { State { classes, ..known } }];
         }
+        self.values_left -= if can_be_known && !is_constant { copies } else { 0 };
         let state = match can_be_known.then(|| self.work_out(computation, id, operands, classes)).flatten() {
             Some(contents) if classes == Classes::ALL => State { classes, value: self.values.known(contents) },
             Some(contents) => State {
@@ -64,6 +67,9 @@ impl<'m> Walk<'m> {
         operands: &[State],
         classes: Classes,
     ) -> Option<Vec<Literal>> {
+        if let Op::Constant(value) = computation[id].op() {
+            return Some(vec![Literal::clone(value)]);
+        }
         let mut of_class: Vec<Literal> = Vec::new();
         let on_device = |device: usize| {
             let class = self.lattice.class(classes, device) as usize;

@@ -7,7 +7,6 @@ mod classes;
 mod collective;
 mod control;
 mod local;
-mod placement;
 mod values;
 mod walk;
 

@@ -2,7 +2,6 @@
 
 use hlo_ir::{
     Collective, CollectiveKind, ComputationId, Instruction, InstructionId, InstructionMap, Module, Op, Shape,
-    ShardingKind,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -10,11 +9,14 @@ use smallvec::SmallVec;
 use super::classes::{Classes, Lattice};
 use super::values::{ValueNumber, Values};
 use super::{Axis, Grid, ReplicationError, ReplicationOptions};
+use crate::placement::Placement;
 
 /// How deeply calls are followed, which bounds the recursion.
 const DEPTH_LIMIT: usize = 48;
 /// The leaves that may be visited in all, and as many more for each instruction of the module.
 const STEP_LIMITS: [usize; 2] = [1 << 22, 64];
+/// How many integers may be worked out in all, where each device that needs its own counts.
+const VALUE_LIMIT: usize = 1 << 19;
 
 /// What is known of one array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ pub(super) struct Walk<'m> {
     pub options: &'m ReplicationOptions,
     pub lattice: Lattice,
     pub values: Values,
-    pub placements: FxHashMap<(bool, Option<ShardingKind>), Classes>,
+    placements: FxHashMap<Placement, Classes>,
     pub exchanges: FxHashMap<(Collective, Classes, Classes), Classes>,
     pub expressions: FxHashMap<Expression<'m>, State>,
     /// For each computation, the devices on which it is the same function.
@@ -63,6 +65,7 @@ pub(super) struct Walk<'m> {
     records: Vec<Option<Record>>,
     abandoned: Vec<ComputationId>,
     steps_left: usize,
+    pub values_left: usize,
 }
 
 impl<'m> Walk<'m> {
@@ -79,6 +82,7 @@ impl<'m> Walk<'m> {
             dependences: vec![Classes::ALL; module.id_bound()],
             records: (0..module.id_bound()).map(|_| None).collect(),
             element_starts: FxHashMap::default(),
+            values_left: VALUE_LIMIT,
             abandoned: Vec::new(),
             steps_left: STEP_LIMITS[0] + STEP_LIMITS[1] * module.instruction_count(),
         };
@@ -90,20 +94,26 @@ impl<'m> Walk<'m> {
     }
 
     pub fn finish(mut self) -> Result<(Lattice, Values, Vec<Option<Record>>), ReplicationError> {
-        let (module, entry) = (self.module, self.module.entry());
-        let argument = |(number, &id): (usize, &InstructionId)| {
-            let parameter = &entry[id];
-            let sharding = parameter.sharding().map(|it| &**it).or(module.config().parameter_shardings.get(number));
-            let replicated = parameter.annotations().parameter_replication.as_deref().unwrap_or_default();
-            self.placed(parameter.shape().leaf_count(), replicated, sharding)
-        };
-        let arguments: Vec<_> = entry.parameters().iter().enumerate().map(argument).collect();
+        let module = self.module;
+        let numbers = 0..module.entry().parameters().len();
+        let arguments: Vec<_> = numbers.map(|number| self.placed(Placement::of_parameter(module, number))).collect();
         let place = Place { path: Classes::ALL, is_in_branch: false, depth: 0 };
         self.call(module.entry_id(), &arguments.iter().collect::<Vec<_>>(), place)?;
         for id in module.post_order_from(self.abandoned) {
             self.records[id.index()] = None;
         }
         Ok((self.lattice, self.values, self.records))
+    }
+
+    fn placed(&mut self, leaves: Vec<Placement>) -> States {
+        let leaf = |placement| {
+            let classes = *self.placements.entry(placement).or_insert_with_key(|placement| {
+                let keys = placement.keys(self.grid.replicas, self.grid.partitions);
+                self.lattice.by_key(|_, device| keys[device])
+            });
+            self.unknown(classes)
+        };
+        leaves.into_iter().map(leaf).collect()
     }
 
     pub fn unknown(&mut self, classes: Classes) -> State {
@@ -217,9 +227,7 @@ impl<'m> Walk<'m> {
             Op::Collective(collective) | Op::CollectiveStart(collective) => {
                 self.exchanged(instruction, collective, &operands, place.path)?
             }
-            Op::Infeed { .. } => {
-                self.placed(instruction.shape().leaf_count(), &[], instruction.sharding().map(|it| &**it))
-            }
+            Op::Infeed { .. } => self.placed(Placement::of_leaves(instruction, None)),
             _ => return Ok(self.computed(computation, id, &joined(&operands), place)),
         };
         // Whatever else a start holds is the device's own.

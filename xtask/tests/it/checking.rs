@@ -71,3 +71,20 @@ fn bench_reports_json() {
     assert!(report["compile_seconds"].is_f64() && report["run_seconds"].is_f64() && report["temp_bytes"].is_u64());
     assert_eq!(report["runs"], 3);
 }
+
+/// The compiler trusts what parameters say of themselves, so made-up arguments must be true to it.
+#[test]
+fn seeded_arguments_are_replicated_where_the_module_says_so() {
+    let scratch = Scratch::new();
+    let text = "HloModule m, replica_count=2, num_partitions=2 ENTRY main {
+        x = f32[2] parameter(0), parameter_replication={true}
+        y = f32[2] parameter(1), sharding={replicated}
+        a = f32[4] all-gather(x), dimensions={0}
+        b = f32[4] all-gather(y), channel_id=1, use_global_device_ids=true, replica_groups=[2,2]<=[4], dimensions={0}
+        ROOT r = (f32[4], f32[4]) tuple(a, b) }";
+    scratch.write("m.hlo", text);
+    scratch.output("e2e m.hlo --partitioned --device reference --passes all-reduce-simp");
+    let printed = scratch.output("run m.hlo --partitioned");
+    let values: std::collections::BTreeSet<_> = printed.lines().filter_map(|it| it.split(": ").nth(1)).collect();
+    assert_eq!(values.len(), 4, "{printed}");
+}

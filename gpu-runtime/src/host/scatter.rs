@@ -15,6 +15,10 @@ use crate::program::{Buffer, Operation, ScatterAxis, ScatterPlan};
 /// The updated elements below which one thread is faster.
 const SHARED_ELEMENTS: usize = 1 << 15;
 
+/// How many runs ahead memory is asked for, and how much of each.
+const QUEUE_LENGTH: usize = 8;
+const PREFETCHED_BYTES: usize = 512;
+
 pub(super) struct HostScatter {
     batch: Vec<ScatterAxis>,
     /// The window without its contiguous innermost axis, and the length of that.
@@ -60,7 +64,16 @@ impl HostScatter {
 
     unsafe fn update(&self, memory: &Memory, owned: Range<usize>) {
         let starts: SmallVec<[Address; 4]> = self.arrays.iter().map(|&buffer| memory.address(buffer)).collect();
-        let (indices, mut arrays) = (memory.address(self.indices), starts.clone());
+        let (indices, mut arrays, widths) = (memory.address(self.indices), starts.clone(), &self.combiner.widths);
+        let mut combine = |(elements, update): &(Range<usize>, usize)| {
+            for (number, (array, start)) in arrays.iter_mut().zip(&starts).enumerate() {
+                *array = start.plus(if 2 * number < starts.len() { elements.start } else { *update } * widths[number]);
+            }
+            // SAFETY: the run lies in the owned part of the operands, and in the updates.
+            unsafe { self.combiner.run(&arrays, elements.len()) };
+        };
+        // A run waits here while its elements are fetched.
+        let (mut queue, mut oldest) = ([const { (0..0, 0) }; QUEUE_LENGTH], 0);
         for_each_point(&self.batch, [0; 3], &mut |[mut operand, entry, update]| {
             for (number, component) in self.components.iter().enumerate() {
                 // SAFETY: the strides are those of the indices.
@@ -71,17 +84,20 @@ impl HostScatter {
                 operand += start as usize * component.operand;
             }
             for_each_point(&self.window, [operand, 0, update], &mut |[operand, _, update]| {
-                let (first, end) = (operand.max(owned.start), (operand + self.run_length).min(owned.end));
-                if first < end {
-                    for (number, (array, start)) in arrays.iter_mut().zip(&starts).enumerate() {
-                        let position = if 2 * number < starts.len() { first } else { update + first - operand };
-                        *array = start.plus(position * self.combiner.widths[number]);
-                    }
-                    // SAFETY: the run lies in the owned part of the operands, and in the updates.
-                    unsafe { self.combiner.run(&arrays, end - first) };
+                let elements = operand.max(owned.start)..(operand + self.run_length).min(owned.end);
+                if !elements.is_empty() {
+                    let (update, half) = (update + elements.start - operand, starts.len() / 2);
+                    let bytes = (elements.len() * widths[0]).min(PREFETCHED_BYTES);
+                    starts[0].plus(elements.start * widths[0]).prefetch(bytes);
+                    starts[half].plus(update * widths[half]).prefetch(bytes);
+                    let due = std::mem::replace(&mut queue[oldest], (elements, update));
+                    oldest = (oldest + 1) % QUEUE_LENGTH;
+                    if !due.0.is_empty() { combine(&due); }
                 }
             });
         });
+        queue.rotate_left(oldest);
+        queue.iter().filter(|run| !run.0.is_empty()).for_each(combine);
     }
 }
 

@@ -161,12 +161,12 @@ impl<'a> Planner<'a> {
         }
         // A read of memory that is about to be overwritten must not be put off, or all of it would be copied.
         let reads_a_part = matches!(instruction.op(), Op::Slice { .. } | Op::DynamicSlice { .. } | Op::Gather(_));
-        let is_pinned = reads_a_part && self.is_overwritten[instruction.operand(0)] || self.is_overwritten[id];
+        let is_pinned = reads_a_part && self.element_count(id) < self.element_count(instruction.operand(0)) && self.is_overwritten[instruction.operand(0)] || self.is_overwritten[id];
         let is_small_scalar = role == Role::Computed
             && self.element_count(id) == 1
             && demands.in_memory.is_none()
             && (2..=MAX_SCALAR_COPIES).contains(&demands.groups.len());
-        let is_copied = !is_pinned && (role == Role::View || is_small_scalar);
+        let is_copied = !is_pinned && !self.is_written_through(id) && (role == Role::View || is_small_scalar);
         if is_copied {
             let takes = |this: &Self, (number, accesses): &(usize, SmallVec<[Access; 1]>)| {
                 this.takes_copy(id, &this.plan.groups[*number], accesses)
@@ -226,6 +226,7 @@ impl<'a> Planner<'a> {
         let max_row = self.target.max_row_elements;
         let may_revisit =
             |runs: &Runs| runs.folded_count() <= if runs.are_rows() { max_row } else { max_row / COLUMN_FRACTION };
+        let is_lone_transpose = matches!(&self.plan.groups[number].members[..], [only] if self.is_written_through(only.id));
         let group = &mut self.plan.groups[number];
         let (Some(mut access), true) = (
             accesses.first().cloned(),
@@ -241,8 +242,11 @@ impl<'a> Planner<'a> {
         }
         let own_runs = Runs::of_reduce(self.computation, instruction);
         let is_plain = matches!(group.space, Space::Plain(_));
-        let is_joined =
-            matches!(instruction.op(), Op::Concatenate { .. }) && is_joined_cheaply(&self.roles, instruction);
+        let is_joined = match instruction.op() {
+            Op::Concatenate { .. } => is_joined_cheaply(&self.roles, instruction),
+            Op::Pad { padding } => padding.iter().all(|it| it.interior == 0),
+            _ => false,
+        };
         if let Index::Projected(runs) = &access.index
             && is_plain
             && may_revisit(runs)
@@ -267,9 +271,9 @@ impl<'a> Planner<'a> {
                 access = Access::KEPT;
             }
             (Role::Library, ..)
-                if deadline.is_none() && self.target.strided_contractions && self.is_written_through(number) =>
+                if deadline.is_none() && is_lone_transpose =>
             {
-                self.plan.groups[number].space = Space::Library;
+                group.space = Space::Library;
             }
             _ => return false,
         }
@@ -282,13 +286,14 @@ impl<'a> Planner<'a> {
         true
     }
 
-    /// Whether a group is just a transposition that a matrix routine can write through at full speed.
-    fn is_written_through(&self, number: usize) -> bool {
-        let [only] = &self.plan.groups[number].members[..] else { return false };
-        let transpose = &self.computation[only.id];
-        let operand = &self.computation[transpose.operand(0)];
-        let batch_rank = if let Op::Dot(dot) = operand.op() { dot.dimensions.lhs_batch.len() } else { 0 };
-        matches!(transpose.op(), Op::Transpose { permutation } if permutation.last().is_some_and(|&it| it >= batch_rank))
+    /// Whether `id` is a transposition that a matrix routine can write through at full speed.
+    fn is_written_through(&self, id: InstructionId) -> bool {
+        let transpose = &self.computation[id];
+        let Op::Transpose { permutation } = transpose.op() else { return false };
+        let (product, role) = (&self.computation[transpose.operand(0)], self.roles[transpose.operand(0)]);
+        let batch_rank = if let Op::Dot(dot) = product.op() { dot.dimensions.lhs_batch.len() } else { 0 };
+        let innermost = permutation.iter().rfind(|&&it| product.dims()[it] > 1);
+        self.target.strided_contractions && role == Role::Library && product.users().len() == 1 && innermost.is_some_and(|&it| it >= batch_rank)
     }
 
     fn start_group(&mut self, id: InstructionId, deadline: usize) {
@@ -299,6 +304,7 @@ impl<'a> Planner<'a> {
                 (Runs::of_reduce(self.computation, instruction).map_or(Space::Windowed, Space::Folded), Access::KEPT)
             }
             (_, Op::DynamicUpdateSlice) => (Space::Plain(self.element_count(instruction.operand(1))), Access::WHOLE),
+            (Role::Assembly, Op::Pad { .. }) => (Space::Plain(self.element_count(instruction.operand(0))), Access::WHOLE),
             _ => (Space::Plain(self.element_count(id)), Access::WHOLE),
         };
         let (time, is_assembly) = (self.plan.places[id], role == Role::Assembly);

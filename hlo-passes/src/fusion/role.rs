@@ -17,7 +17,7 @@ pub(super) enum Role {
     Window,
     /// It goes to the device's matrix routines.
     Library,
-    /// It writes its operands into blocks of its result, and so can only end a kernel.
+    /// It writes its operands into blocks of its result, which it does best at the end of a kernel.
     Assembly,
 }
 
@@ -44,6 +44,7 @@ impl Role {
                 Self::View
             }
             Op::Copy | Op::Map | Op::StochasticConvert => Self::Alone,
+            Op::Pad { padding } if padding.iter().all(|it| it.low >= 0 && it.high >= 0) => Self::Assembly,
             Op::BitcastConvert | Op::Pad { .. } | Op::Gather(_) => Self::Computed,
             Op::Concatenate { .. } | Op::DynamicUpdateSlice => Self::Assembly,
             Op::Reduce { .. } => Self::Reduction,

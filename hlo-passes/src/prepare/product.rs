@@ -45,7 +45,7 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
             (window.padding_low, window.padding_high, window.base_dilation) = (0, 0, 1);
         }
         if padding.iter().any(|it| *it != none) {
-            operands[0] = builder.pad(given[0], 0, &padding);
+            operands[0] = padded_with_zeros(builder, given[0], &padding);
         }
     }
     if !widens {
@@ -62,4 +62,17 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
         multiply(builder.convert(operands[0], part), builder.convert(operands[1], part))
     };
     Some(builder.convert(result, ty))
+}
+
+/// A convolution and the gradient of its kernel pad alike, and share the result.
+fn padded_with_zeros(builder: &Builder, input: InstructionId, padding: &[PadDimension]) -> InstructionId {
+    let known = {
+        let computation = builder.computation();
+        let is_zero = |id: InstructionId| matches!(computation[id].op(), Op::Constant(it) if it.bytes().iter().all(|&byte| byte == 0));
+        computation[input].users().iter().copied().find(|&user| {
+            let pad = &computation[user];
+            matches!(pad.op(), Op::Pad { padding: own } if **own == *padding) && is_zero(pad.operand(1)) && !pad.has_control_edges()
+        })
+    };
+    known.unwrap_or_else(|| builder.pad(input, 0, padding))
 }

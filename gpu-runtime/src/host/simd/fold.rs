@@ -46,7 +46,8 @@ trait Monoid {
 #[inline(always)]
 unsafe fn within_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, b: *const u8, fold: Fold) {
     const LANES: usize = 16;
-    const WAYS: usize = 4;
+    const HALF: usize = LANES / 2;
+const WAYS: usize = 4;
     let (rows, out) = (out.len() / size_of::<M::T>(), out.as_mut_ptr().cast::<M::T>());
     let step = |sums: &mut [M::T; LANES], a: [M::T; LANES], b: [M::T; LANES]| {
         (0..LANES).for_each(|lane| sums[lane] = M::step::<FMA>(sums[lane], a[lane], b[lane]));
@@ -76,12 +77,18 @@ unsafe fn within_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, 
                 step(&mut lanes, a.add(at).cast::<[M::T; LANES]>().read(), b.add(at).cast::<[M::T; LANES]>().read());
                 at += LANES;
             }
-            if at > 0 {
-                let lanes = std::hint::black_box(lanes);
-                let half: [M::T; 8] = std::array::from_fn(|lane| M::combine(lanes[lane], lanes[lane + 8]));
+            if at > 0 || fold.length >= HALF {
+                let mut half = [M::IDENTITY; HALF];
+                if at > 0 {
+                    let lanes = std::hint::black_box(lanes);
+                    half = std::array::from_fn(|lane| M::combine(lanes[lane], lanes[lane + HALF]));
+                }
+                if at + HALF <= fold.length {
+                    half = std::array::from_fn(|lane| M::step::<FMA>(half[lane], *a.add(at + lane), *b.add(at + lane)));
+                    at += HALF;
+                }
                 let quarter: [M::T; 4] = std::array::from_fn(|lane| M::combine(half[lane], half[lane + 4]));
-                sum =
-                    M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
+                sum = M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
             }
             *out.add(row) = (at..fold.length).fold(sum, |sum, at| M::step::<FMA>(sum, *a.add(at), *b.add(at)));
         }

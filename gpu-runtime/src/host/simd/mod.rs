@@ -1,11 +1,13 @@
 //! Vector loops, compiled once for each instruction set and chosen at run time.
 
+mod chain;
 mod convert;
 mod elementwise;
 mod fold;
 mod math;
 mod transpose;
 
+pub(crate) use chain::{BLOCK_BYTES, ChainLoop, Code, Link, Operand, chain_loop};
 pub(crate) use convert::{conversion, decoder, encoder, narrowing, rounder, widening};
 pub(crate) use elementwise::{MultiplyAdd, binary, comparison, multiply_add, selection, unary};
 pub(crate) use fold::{Fold, FoldDirection, FoldLoop, fold, fold_of_products};
@@ -38,7 +40,12 @@ impl InstructionSet {
         Self::Portable
     }
 
-    /// The name on the command line.
+    /// The set whose vectors suit arrays of `length`, and which gives the same results.
+pub(crate) fn for_length(self, length: usize) -> Self {
+if length < 16 { self.min(Self::Avx2) } else { self }
+}
+
+/// The name on the command line.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",

@@ -1,5 +1,6 @@
 //! Runs a kernel one tile at a time, as a list of vector loops over registers that fit the first-level cache.
 
+mod chain;
 mod emit;
 mod function;
 mod movement;
@@ -109,7 +110,7 @@ impl TileProgram {
         let fold_count =
             grid.iter().zip(&levels).filter(|(axis, _)| kernel.axes[**axis].reduced).map(|(_, it)| it.count);
         let fold_count = if layout.accumulator_bytes > 0 { fold_count.product() } else { 1 };
-        let work = kernel.count(!0).saturating_mul(variants[0].body.len() + 1);
+        let work = kernel.count(!0).saturating_mul(variants[0].body.iter().map(Step::weight).sum::<usize>() + 1);
         let task_limit = (work / TASK_WORK).clamp(1, tile_count);
         let piece_count = (SPLIT_BELOW.min(task_limit) / (tile_count / fold_count)).min(fold_count / 16).max(1);
         scratch_bytes += layout.table_bytes();

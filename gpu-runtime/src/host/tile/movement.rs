@@ -163,7 +163,12 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
                 source.wrapping_offset(at.wrapping_mul(columns.source).wrapping_add(index as isize))
             };
             let first = element(0, *indices);
-            if columns.index != 0 || !is_readable(first) || !is_readable(element(count - 1, *indices)) {
+            let last = element(count - 1, *indices);
+if columns.index != 0 || !is_readable(first) || !is_readable(last) {
+let distances = [first, last].map(|it| it.addr().wrapping_sub(start) as isize);
+if columns.index == 0 && (distances[0].max(distances[1]) < 0 || distances[0].min(distances[1]) >= bytes as isize) {
+continue;
+}
                 for at in 0..count {
                     let element = element(at, *indices.offset(at * columns.index));
                     if is_readable(element) {

@@ -1,5 +1,6 @@
 //! The instructions of the tile interpreter.
 
+use super::chain::{Chain, Linkable};
 use super::movement::{Count, Move};
 use crate::host::memory::Address;
 use crate::host::simd::{Fold, FoldLoop, MapLoop};
@@ -22,7 +23,10 @@ impl Place {
     /// Bases from here on number registers that have no memory yet.
     pub const FIRST_REGISTER: u32 = 1 << 31;
 
-    pub const fn new(base: u32, offset: isize) -> Self {
+    /// Stands for an operand that an op does not have.
+ pub const UNUSED: Self = Self::new(Self::ZERO, 0);
+
+ pub const fn new(base: u32, offset: isize) -> Self {
         Self { base, input: None, offset }
     }
 
@@ -40,13 +44,9 @@ impl Place {
 }
 
 pub(super) enum Step {
-    Map {
-        run: MapLoop,
-        out: Place,
-        count: usize,
-        width: usize,
-        operands: [Place; 3],
-    },
+    /// `linkable` has the op, if a chain can do it, and the set of operands that are scalars.
+Map { run: MapLoop, out: Place, count: usize, width: usize, operands: [Place; 3], linkable: Option<(Linkable, u8)> },
+Chain(Chain),
     /// `carries` says whether it adds to what earlier tiles left.
     Fold {
         run: FoldLoop,
@@ -85,6 +85,17 @@ pub(super) enum Step {
 }
 
 impl Step {
+    /// Its cost for each element, roughly, as a multiple of the cheapest step's.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Chain(chain) => chain.links.len().div_ceil(3),
+            Self::Map { linkable: None, .. } => 4,
+            Self::Move(_) => 2,
+            Self::Offset { .. } | Self::Prefetch { .. } => 0,
+            _ => 1,
+        }
+    }
+
     /// Visits the place that is written, if any, and then those that are read.
     pub fn for_each_place(&mut self, mut visit: impl FnMut(&mut Place)) {
         match self {
@@ -96,7 +107,8 @@ impl Step {
                 [a, b].into_iter().for_each(visit)
             }
             Self::Move(it) => [&mut it.target, &mut it.source].into_iter().chain(&mut it.indices).for_each(visit),
-            Self::Count(it) => visit(&mut it.target),
+            Self::Chain(it) => it.for_each_place(visit),
+Self::Count(it) => visit(&mut it.target),
             Self::Prefetch { .. } => {}
         }
     }
@@ -136,7 +148,7 @@ impl Frame {
             // SAFETY: the emitter gave each step places of the sizes that it uses, and a target apart from its sources.
             unsafe {
                 match *step {
-                    Step::Map { run, out, count, width, operands: [a, b, c] } => {
+                    Step::Map { run, out, count, width, operands: [a, b, c], .. } => {
                         let out = self.address(out).slice_mut(count.min(self.limit) * width);
                         run(out, self.address(a).cast(), self.address(b).cast(), self.address(c).cast());
                     }
@@ -150,7 +162,8 @@ impl Frame {
                     Step::Copy { out, count, width, source } => {
                         self.address(out).copy_from(self.address(source), count.min(self.limit) * width);
                     }
-                    Step::Move(ref it) => it.run(self),
+                    Step::Chain(ref it) => (it.run)(&it.links, self.bases, it.count.min(self.limit)),
+Step::Move(ref it) => it.run(self),
                     Step::Count(ref it) => it.run(self),
                     Step::Offset { base, from, index, width } => {
                         let bytes = (*self.address(index).cast::<i64>() as usize).wrapping_mul(width);

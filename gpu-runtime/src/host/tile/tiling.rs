@@ -81,7 +81,12 @@ impl Tiling {
             self.extents[axis] = extent_within(kernel.axes[axis].size, TRANSPOSED_EXTENT, VECTOR_ELEMENTS);
             budget = budget.max(self.extents[axis] * TRANSPOSED_EXTENT / 2);
         }
-        for &axis in self.order.iter().rev() {
+        // After the innermost axis come those that lie nearest in the largest array, which keeps its tiles dense.
+let mut sequence: Extents = self.order.iter().rev().copied().collect();
+if let Some((largest, _)) = accesses(kernel).max_by_key(|&(_, varies)| kernel.count(varies)).filter(|(it, _)| it.offset.is_none()) {
+sequence[1..].sort_by_key(|&axis| largest.address.strides[axis].unsigned_abs().wrapping_sub(1));
+}
+for axis in sequence {
             let (size, filled) = (kernel.axes[axis].size, self.extents.iter().product::<usize>());
             if self.extents[axis] == size {
                 continue;
@@ -133,7 +138,7 @@ fn inner_cost(kernel: &Kernel, axis: usize) -> f64 {
         };
         if gathers || access.address.strides[axis].unsigned_abs() > 1 { count } else { 0.0 }
     };
-    let cost_of_a_run = if kernel.axes[axis].reduced { 12.0 } else { 4.0 };
+    let cost_of_a_run = if kernel.axes[axis].reduced { 7.0 } else { 4.0 };
     accesses(kernel).map(access_cost).sum::<f64>() + points * cost_of_a_run / kernel.axes[axis].size as f64
 }
 

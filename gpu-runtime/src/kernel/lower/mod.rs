@@ -5,14 +5,16 @@
 
 mod affine;
 mod movement;
+mod output;
 mod reduction;
 mod space;
 
-use hlo_ir::{ArrayShape, Computation, Instruction, InstructionId, Module, Op};
+use hlo_ir::{ArrayShape, Computation, InstructionId, Module, Op};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::affine::{Affine, Coordinates, Interval};
+use self::output::Output;
 use self::space::Space;
 use super::graph::Graph;
 use super::scalar::{Value, carrier_of, part_count};
@@ -61,50 +63,7 @@ struct Scope<'a> {
     is_fusion: bool,
 }
 
-/// An array that a kernel computes and writes.
-struct Output<'a> {
-    buffer: usize,
-    source: InstructionId,
-    /// Which leaf of `source` it is.
-    leaf: usize,
-    /// The op that makes it a block of a larger array, and where the block starts along that op's dimension.
-    block_of: Option<(&'a Instruction, usize)>,
-}
-
 impl<'a> Scope<'a> {
-    /// The outputs of each kernel: one kernel for each piece of a concatenation, and else one for all.
-    fn output_groups(&self) -> Result<Vec<Vec<Output<'a>>>, Unsupported> {
-        let root = &self.computation[self.root];
-        let block = |source, start| vec![Output { buffer: 0, source, leaf: 0, block_of: Some((root, start)) }];
-        let sources = match *root.op() {
-            Op::DynamicUpdateSlice if self.input_number(root.operand(0)).is_some() => {
-                return Ok(vec![block(root.operand(1), 0)]);
-            }
-            Op::Concatenate { dimension } => {
-                let mut end = 0;
-                let piece = |&operand: &InstructionId| {
-                    let size = self.computation[operand].dims()[dimension];
-                    end += size;
-                    block(operand, end - size)
-                };
-                return Ok(root.operands().iter().map(piece).collect());
-            }
-            Op::Tuple => root.operands(),
-            _ => std::slice::from_ref(&self.root),
-        };
-        if root.shape().leaves().any(|leaf| leaf.as_array().is_none()) {
-            return Err(Unsupported(format!("a kernel that yields {}", root.shape())));
-        }
-        let leaves =
-            sources.iter().flat_map(|&id| (0..self.computation[id].shape().leaf_count()).map(move |leaf| (id, leaf)));
-        Ok(vec![
-            leaves
-                .enumerate()
-                .map(|(buffer, (source, leaf))| Output { buffer, source, leaf, block_of: None })
-                .collect(),
-        ])
-    }
-
     fn input_number(&self, id: InstructionId) -> Option<usize> {
         match self.computation[id].op() {
             Op::Parameter { number } if self.is_fusion => Some(*number),
@@ -158,13 +117,9 @@ impl<'a> Lowering<'a> {
     fn finish(mut self, outputs: &[Output]) -> Lowered<Kernel> {
         let mut stores = Vec::new();
         for output in outputs {
-            let shape = self.scope.leaf_shape(output.source, output.leaf);
-            let at = self.delinearize(self.space.position_in(shape)?, shape.dims())?;
-            let value = self.leaves(output.source, &at)?[output.leaf];
-            let (whole, at) = match output.block_of {
-                Some((op, start)) => (op.array_shape(), self.place_block(op, start, at)?),
-                None => (shape, at),
-            };
+            let at = self.delinearize(self.space.position_in(output.element_count())?, &output.dims)?;
+            let value = self.leaves(output.source, if output.repeats { &[] } else { &at })?[output.leaf];
+            let (whole, at) = (output.whole, self.placed(output, at)?);
             let value = self.graph.convert_value(value, whole.element_type());
             for (part, value) in value.parts().into_iter().enumerate() {
                 let access = Access { may_overrun: false, ..self.access(output.buffer, whole, &at, part) };

@@ -74,15 +74,6 @@ impl Lowering<'_> {
         self.value(instruction.operand(0), &source)
     }
 
-    /// Where the element at `at` of a block lands in the concatenation or dynamic-update-slice `whole`.
-    pub fn place_block(&mut self, whole: &Instruction, start: usize, mut at: Coordinates) -> Lowered<Coordinates> {
-        if let Op::Concatenate { dimension } = *whole.op() {
-            at[dimension] = at[dimension].clone().shifted(start as i64);
-            return Ok(at);
-        }
-        self.offset_by_starts(at, &whole.operands()[2..], whole.dims(), self.scope.computation[whole.operand(1)].dims())
-    }
-
     /// The index into an array of `size` that is dilated by `step` and then moved by `low`.
     ///
     /// `inside` is narrowed to the points that hit an element.
@@ -136,7 +127,7 @@ impl Lowering<'_> {
     }
 
     /// `at` moved by run-time start indices, which are scalars or one vector.
-    fn offset_by_starts(
+    pub fn offset_by_starts(
         &mut self,
         mut at: Coordinates,
         starts: &[InstructionId],

@@ -1,6 +1,6 @@
 //! The iteration space of a kernel: chosen from its outputs, refined while lowering, and coarsened at the end.
 
-use hlo_ir::{ArrayShape, Instruction, Op};
+use hlo_ir::{Instruction, Op};
 
 use super::affine::Affine;
 use super::reduction::reduced_sizes;
@@ -19,17 +19,16 @@ impl Space {
     /// All the reductions of a fusion fold the same axes. An output either has an element for each point, or one
     /// for each point of the axes that are not reduced.
     pub fn of(scope: &Scope, outputs: &[Output]) -> Option<Self> {
-        let shapes = outputs.iter().map(|output| scope.leaf_shape(output.source, output.leaf));
-        let smallest = shapes.clone().min_by_key(|shape| shape.element_count()).filter(|it| it.element_count() > 0)?;
-        let largest_count = shapes.map(ArrayShape::element_count).max()?;
-        let parallel =
-            |shape: &ArrayShape| shape.dims().iter().map(|&size| Axis { size, reduced: false }).collect::<Vec<_>>();
-        let mut axes = parallel(smallest);
-        match scope.first_reduction().map(|hero| (hero, reduced_sizes(scope.computation, hero))) {
+        let smallest = outputs.iter().min_by_key(|it| it.element_count()).filter(|it| it.element_count() > 0)?;
+        let largest_count = outputs.iter().map(Output::element_count).max()?;
+        let parallel = |dims: &[usize]| dims.iter().map(|&size| Axis { size, reduced: false }).collect::<Vec<_>>();
+        let mut axes = parallel(&smallest.dims);
+        let hero = scope.first_reduction().filter(|_| !smallest.repeats);
+        match hero.map(|hero| (hero, reduced_sizes(scope.computation, hero))) {
             Some((_, sizes)) if sizes.contains(&0) => {}
             Some((hero, sizes)) => match hero.op() {
                 Op::Reduce { dimensions } => {
-                    axes = parallel(scope.computation[hero.operand(0)].array_shape());
+                    axes = parallel(scope.computation[hero.operand(0)].dims());
                     dimensions.iter().for_each(|&dimension| axes[dimension].reduced = true);
                 }
                 _ => axes.extend(sizes.iter().map(|&size| Axis { size, reduced: true })),
@@ -54,9 +53,9 @@ impl Space {
     }
 
     /// The row-major position of the present point in an output.
-    pub fn position_in(&self, shape: &ArrayShape) -> Lowered<Affine> {
+    pub fn position_in(&self, element_count: usize) -> Lowered<Affine> {
         let candidates = [self.position(|axis| !axis.reduced), self.position(|_| true)];
-        let fitting = candidates.into_iter().find(|(_, count)| *count == shape.element_count());
+        let fitting = candidates.into_iter().find(|(_, count)| *count == element_count);
         Ok(fitting.ok_or_else(|| Unsupported("a fusion whose outputs share no iteration space".into()))?.0)
     }
 

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::{Emitter, Value};
 use crate::error::Unsupported;
 use crate::host::simd::{self, Map, MultiplyAdd};
+use crate::host::tile::chain::Linkable;
 use crate::host::tile::movement::{Stride, move_step};
 use crate::host::tile::step::{Place, Step};
 use crate::kernel::{Carrier, Function, Node, NodeId, NodeKind};
@@ -57,7 +58,14 @@ impl Emitter<'_> {
             NodeKind::Linear(_) | NodeKind::Load(_) | NodeKind::Argument(_) | NodeKind::Reduced { .. } => None,
         };
         let map = map.ok_or_else(|| Unsupported(format!("{:?} on {:?}", node.kind, node.carrier)))?;
-        Ok(self.map(map, &values, width, length))
+        let linkable = match node.kind {
+NodeKind::Unary(op, _) => Linkable::unary(op, from),
+NodeKind::Binary(op, ..) => Linkable::binary(op, from),
+NodeKind::Compare(direction, ..) => Linkable::compare(if scalar_first { direction.swapped() } else { direction }, from),
+NodeKind::Select(..) => (width == 4).then_some(Linkable::Select),
+_ => None,
+};
+Ok(self.map(map, linkable, &values, width, length))
     }
 
     /// A sum or a difference of which one operand is an absorbed product.
@@ -70,7 +78,7 @@ impl Emitter<'_> {
         };
         let [x, y] = self.factors(product);
         let [x, y] = if x.axes == 0 { [y, x] } else { [x, y] };
-        self.map(simd::multiply_add(form), &[x, y, self.value(other)], Carrier::F32.size_bytes(), None)
+        self.map(simd::multiply_add(form), Some(Linkable::MultiplyAdd(form)), &[x, y, self.value(other)], Carrier::F32.size_bytes(), None)
     }
 
     pub(super) fn factors(&self, product: NodeId) -> [Value; 2] {
@@ -107,13 +115,14 @@ impl Emitter<'_> {
         Value { place: self.layout.constant(bits), axes: 0, width, invariant: self.is_invariant(0) }
     }
 
-    pub(super) fn map(&mut self, map: Map, operands: &[Value], width: usize, length: Option<usize>) -> Value {
+    pub(super) fn map(&mut self, map: Map, linkable: Option<Linkable>, operands: &[Value], width: usize, length: Option<usize>) -> Value {
         let axes = operands.iter().fold(0, |axes, operand| axes | operand.axes);
         let scalars =
             operands.iter().enumerate().map(|(position, it)| u8::from(it.axes == 0 && axes != 0) << position).sum();
-        let (run, kept_scalars) = map.choose(self.set, scalars);
         let length = length.filter(|_| axes != 0);
-        let mut places = [Place::scratch(0); 3];
+let count = length.unwrap_or_else(|| self.count(axes));
+let (run, kept_scalars) = map.choose(self.set.for_length(count), scalars);
+        let mut places = [Place::UNUSED; 3];
         for (position, &operand) in operands.iter().enumerate() {
             places[position] = match length {
                 _ if kept_scalars >> position & 1 == 1 || operand.axes == axes => operand.place,
@@ -121,9 +130,10 @@ impl Emitter<'_> {
                 None => self.expanded(operand, axes).place,
             };
         }
-        let (count, invariant) = (length.unwrap_or_else(|| self.count(axes)), operands.iter().all(|it| it.invariant));
+        let invariant = operands.iter().all(|it| it.invariant);
         let out = self.register_of(count * width);
-        self.push(invariant, Step::Map { run, out, count, width, operands: places });
+        let linkable = linkable.map(|it| (it, kept_scalars));
+self.push(invariant, Step::Map { run, out, count, width, operands: places, linkable });
         Value { place: out, axes, width, invariant }
     }
 

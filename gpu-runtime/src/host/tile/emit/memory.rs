@@ -72,7 +72,7 @@ impl Emitter<'_> {
         }
         match carrier.size_bytes() {
             width if width == access.width => value,
-            width => self.map(simd::widening(access.width, carrier), &[value], width, None),
+            width => self.map(simd::widening(access.width, carrier), None, &[value], width, None),
         }
     }
 
@@ -90,7 +90,7 @@ impl Emitter<'_> {
         for store in stores {
             let value = self.value(store.value);
             values.push(if store.access.width < value.width {
-                self.map(simd::narrowing(store.access.width), &[value], store.access.width, None)
+                self.map(simd::narrowing(store.access.width), None, &[value], store.access.width, None)
             } else if self.outputs.iter().any(|&output| self.lies_in(value.place, output)) {
                 self.copied(value, value.axes)
             } else {

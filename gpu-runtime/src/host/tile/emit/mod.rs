@@ -13,12 +13,14 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::layout::Layout;
 use super::Variant;
+use super::chain::form_chains;
 use super::movement::{Count, Source, Stride, Strides, move_step};
 use super::registers::{Register, allocate};
 use super::step::{Place, Step};
 use super::tiling::{Extents, Tiling};
 use crate::InstructionSet;
 use crate::error::Unsupported;
+use crate::host::simd::chain_loop;
 use crate::kernel::{AxisSet, Carrier, Kernel, NodeId, NodeKind, Store, axis_set};
 use crate::program::Buffer;
 
@@ -111,7 +113,10 @@ impl<'a> Emitter<'a> {
             let targets = self.compute_stores(&late)?;
             self.store(&late, &targets);
         }
-        let bytes = allocate(&self.registers, &mut self.sections, 2 * self.layout.accumulator_bytes);
+        if let Some(run) = chain_loop(self.set) {
+form_chains(run, &mut self.registers, &mut self.sections);
+}
+let bytes = allocate(&self.registers, &mut self.sections, 2 * self.layout.accumulator_bytes);
         self.insert_prefetches();
         let [prologue, body, merge, epilogue] = self.sections;
         Ok((Variant { prologue, body, merge, epilogue }, bytes))

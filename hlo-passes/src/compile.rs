@@ -24,6 +24,9 @@ pub struct CompileOptions {
     pub stage: Stage,
     /// Whether a rewrite may change where an infinity, a NaN or the sign of a zero occurs.
     pub fast_math: bool,
+    /// The most that one device may hold in arguments, results, constants and temporaries. Values are computed again
+    /// rather than kept until that fits.
+    pub memory_limit_bytes: Option<usize>,
     /// Whether to verify the module after every pass, and not only before the first.
     pub verify_each: bool,
     /// A folder that gets the module's text before the first pass and after each one that changes it.
@@ -39,6 +42,7 @@ impl CompileOptions {
             target,
             stage: Stage::Scheduled,
             fast_math: false,
+            memory_limit_bytes: None,
             verify_each: false,
             dump_directory: None,
             custom_calls: CustomCalls::default(),
@@ -98,12 +102,13 @@ impl Stage {
                 .then(crate::layout::LAYOUT_ASSIGNMENT)
                 .then(crate::prepare::TRIP_COUNT_ANNOTATOR)
                 .then(crate::prepare::CONVOLUTION_PHASE_SPLITTER)
-.then(crate::prepare::PRODUCT_CANONICALIZER)
+                .then(crate::prepare::PRODUCT_CANONICALIZER)
                 .then(crate::prepare::ARG_REDUCE_SPLITTER)
                 .then(crate::fusion::FUSION)
                 .then(crate::copies::COPY_INSERTION)
                 .then(crate::schedule::MemoryScheduler)
-                .then_all(crate::collectives::overlap()),
+                .then_all(crate::collectives::overlap())
+                .then(crate::schedule::Rematerialization),
         }
     }
 }

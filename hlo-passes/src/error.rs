@@ -38,6 +38,14 @@ pub enum PassError {
     /// The `domain` instructions around a region contradict each other.
     #[error(transparent)]
     Domains(hlo_analysis::DomainError),
+    /// The module cannot be made to fit its memory limit.
+    #[error("a device needs {needed_bytes} bytes even with values computed again, and the limit is {limit_bytes}")]
+    MemoryLimit {
+        /// What was allowed.
+        limit_bytes: usize,
+        /// The least that was reached.
+        needed_bytes: usize,
+    },
     /// No pass has the name that was asked for.
     #[error("no pass is called `{name}`; there are {}", known.join(", "))]
     UnknownPass {

@@ -30,6 +30,8 @@ pub struct Context {
     pub target: Target,
     /// Whether a rewrite may change where an infinity, a NaN or the sign of a zero occurs.
     pub fast_math: bool,
+    /// As [`CompileOptions::memory_limit_bytes`](crate::CompileOptions::memory_limit_bytes).
+    pub memory_limit_bytes: Option<usize>,
     /// What is known of custom calls.
     pub custom_calls: CustomCalls,
     warnings: Arc<Mutex<Vec<String>>>,
@@ -38,7 +40,13 @@ pub struct Context {
 impl Context {
     /// Exact arithmetic on `target`.
     pub fn new(target: Target) -> Self {
-        Self { target, fast_math: false, custom_calls: CustomCalls::default(), warnings: Arc::default() }
+        Self {
+            target,
+            fast_math: false,
+            memory_limit_bytes: None,
+            custom_calls: CustomCalls::default(),
+            warnings: Arc::default(),
+        }
     }
 
     /// Tells the user of something that is right but costly. A pipeline puts it in its report.

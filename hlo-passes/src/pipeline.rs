@@ -86,6 +86,7 @@ impl Pipeline {
     ) -> Result<Report, PassError> {
         let mut context = Context::new(options.target.clone());
         context.fast_math = options.fast_math;
+        context.memory_limit_bytes = options.memory_limit_bytes;
         context.custom_calls = options.custom_calls.clone();
         let mut run = Run { module, context, options, observer, report: Report::default() };
         run.begin()?;

@@ -44,6 +44,9 @@ pub struct CompileFlags {
     /// Allow rewrites that change where an infinity, a NaN or a clamp occurs
     #[arg(long, help_heading = "Compiling")]
     fast_math: bool,
+    /// Compute values again rather than keep them, until one device needs at most this much, such as 16GiB
+    #[arg(long, value_name = "SIZE", value_parser = crate::units::parse_size, help_heading = "Compiling")]
+    memory_limit: Option<usize>,
     /// Verify the module after every pass
     #[arg(long, help_heading = "Compiling")]
     verify_each: bool,
@@ -63,6 +66,7 @@ impl CompileFlags {
     pub fn options(&self, target: Target) -> CompileOptions {
         let mut options = CompileOptions::new(target);
         options.fast_math = self.fast_math;
+        options.memory_limit_bytes = self.memory_limit;
         options.verify_each = self.verify_each;
         options.dump_directory.clone_from(&self.dump);
         options

@@ -48,7 +48,7 @@ impl Combiner {
         unsafe {
             match &self.method {
                 Method::Fold(run) => {
-                    let fold = Fold { length: 1, accumulate: true };
+                    let fold = Fold { length: 1, accumulate: true, repeats_second: false };
                     run(arrays[0].slice_mut(count * self.widths[0]), arrays[1].cast(), arrays[1].cast(), fold);
                 }
                 Method::Overwrite => {

@@ -92,7 +92,9 @@ impl HostScatter {
                     starts[half].plus(update * widths[half]).prefetch(bytes);
                     let due = std::mem::replace(&mut queue[oldest], (elements, update));
                     oldest = (oldest + 1) % QUEUE_LENGTH;
-                    if !due.0.is_empty() { combine(&due); }
+                    if !due.0.is_empty() {
+                        combine(&due);
+                    }
                 }
             });
         });

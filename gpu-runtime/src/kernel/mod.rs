@@ -161,6 +161,29 @@ impl Kernel {
         }
     }
 
+    /// If an index is an `S32` limited to `0..=greatest` times a stride, as the start of a slice is: those three.
+    pub fn clamped_start(&self, index: NodeId) -> Option<(NodeId, i32, i64)> {
+        let with_constant = |id: NodeId, op: BinaryOp| match self.node(id).kind {
+            NodeKind::Binary(own, a, b) if own == op => {
+                if let NodeKind::Constant(bits) = self.node(b).kind {
+                    Some((a, bits))
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        };
+        let (index, stride) = with_constant(index, BinaryOp::Multiply).unwrap_or((index, 1));
+        let NodeKind::Convert(limited) = self.node(index).kind else { return None };
+        let (raised, greatest) = with_constant(limited, BinaryOp::Minimum)?;
+        let (start, least) = with_constant(raised, BinaryOp::Maximum)?;
+        (self.node(start).carrier == Carrier::S32 && least == 0).then_some((
+            start,
+            i32::try_from(greatest).ok()?,
+            stride as i64,
+        ))
+    }
+
     /// The float arithmetic of one run, with each function counted as one operation.
     pub fn flops(&self) -> usize {
         let is_arithmetic =

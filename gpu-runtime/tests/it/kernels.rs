@@ -91,9 +91,19 @@ fn convolutions_and_their_gradients() {
             "2,14,14,9",
             "window={size=3x3 pad=2_1x2_1 lhs_dilate=2x2 rhs_reversal=1x1}, dim_labels=b01f_01oi->b01f",
         ),
-        ("2,7,7,16", "3,3,9,16", "2,14,14,9", "window={size=3x3 pad=2_1x2_1 lhs_dilate=2x2}, dim_labels=b01f_01oi->b01f"),
-("2,7,6,8", "5,4,8,8", "2,17,11,8", "window={size=5x4 pad=-1_3x3_0 lhs_dilate=3x2}, dim_labels=b01f_01io->b01f"),
-("4,12,12,9", "4,12,12,17", "3,3,9,17", "window={size=12x12 pad=1_1x1_1}, dim_labels=f01b_i01o->01bf"),
+        (
+            "2,7,7,16",
+            "3,3,9,16",
+            "2,14,14,9",
+            "window={size=3x3 pad=2_1x2_1 lhs_dilate=2x2}, dim_labels=b01f_01oi->b01f",
+        ),
+        (
+            "2,7,6,8",
+            "5,4,8,8",
+            "2,17,11,8",
+            "window={size=5x4 pad=-1_3x3_0 lhs_dilate=3x2}, dim_labels=b01f_01io->b01f",
+        ),
+        ("4,12,12,9", "4,12,12,17", "3,3,9,17", "window={size=12x12 pad=1_1x1_1}, dim_labels=f01b_i01o->01bf"),
         (
             "2,10,10,24",
             "3,3,1,24",

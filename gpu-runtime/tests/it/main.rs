@@ -2,6 +2,7 @@
 
 mod execution;
 mod kernels;
+mod memory_limit;
 mod random;
 
 use gpu_runtime::{Executable, LoadOptions};

@@ -115,7 +115,11 @@ impl Access {
             }
             (Op::Reduce { .. }, _) if position < instruction.operands().len() / 2 => Self::WHOLE,
             (Op::DynamicUpdateSlice, _) if position == 1 => Self::WHOLE,
-            (Op::Pad { padding }, _) if is_root && position == 0 && padding.iter().all(|it| it.low >= 0 && it.high >= 0) => Self::WHOLE,
+            (Op::Pad { padding }, _)
+                if is_root && position == 0 && padding.iter().all(|it| it.low >= 0 && it.high >= 0) =>
+            {
+                Self::WHOLE
+            }
             (Op::Reshape { .. }, _) => self.clone(),
             (op, _) if is_as_large && (op.is_elementwise() || *op == Op::BitcastConvert) => self.clone(),
             (Op::Broadcast { dimensions }, index) if dimensions.is_sorted() => {

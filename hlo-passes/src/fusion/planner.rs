@@ -161,7 +161,10 @@ impl<'a> Planner<'a> {
         }
         // A read of memory that is about to be overwritten must not be put off, or all of it would be copied.
         let reads_a_part = matches!(instruction.op(), Op::Slice { .. } | Op::DynamicSlice { .. } | Op::Gather(_));
-        let is_pinned = reads_a_part && self.element_count(id) < self.element_count(instruction.operand(0)) && self.is_overwritten[instruction.operand(0)] || self.is_overwritten[id];
+        let is_pinned = reads_a_part
+            && self.element_count(id) < self.element_count(instruction.operand(0))
+            && self.is_overwritten[instruction.operand(0)]
+            || self.is_overwritten[id];
         let is_small_scalar = role == Role::Computed
             && self.element_count(id) == 1
             && demands.in_memory.is_none()
@@ -226,7 +229,8 @@ impl<'a> Planner<'a> {
         let max_row = self.target.max_row_elements;
         let may_revisit =
             |runs: &Runs| runs.folded_count() <= if runs.are_rows() { max_row } else { max_row / COLUMN_FRACTION };
-        let is_lone_transpose = matches!(&self.plan.groups[number].members[..], [only] if self.is_written_through(only.id));
+        let is_lone_transpose =
+            matches!(&self.plan.groups[number].members[..], [only] if self.is_written_through(only.id));
         let group = &mut self.plan.groups[number];
         let (Some(mut access), true) = (
             accesses.first().cloned(),
@@ -270,9 +274,7 @@ impl<'a> Planner<'a> {
                 group.become_results_of(runs.map_or(Space::Windowed, Space::Folded));
                 access = Access::KEPT;
             }
-            (Role::Library, ..)
-                if deadline.is_none() && is_lone_transpose =>
-            {
+            (Role::Library, ..) if deadline.is_none() && is_lone_transpose => {
                 group.space = Space::Library;
             }
             _ => return false,
@@ -293,7 +295,10 @@ impl<'a> Planner<'a> {
         let (product, role) = (&self.computation[transpose.operand(0)], self.roles[transpose.operand(0)]);
         let batch_rank = if let Op::Dot(dot) = product.op() { dot.dimensions.lhs_batch.len() } else { 0 };
         let innermost = permutation.iter().rfind(|&&it| product.dims()[it] > 1);
-        self.target.strided_contractions && role == Role::Library && product.users().len() == 1 && innermost.is_some_and(|&it| it >= batch_rank)
+        self.target.strided_contractions
+            && role == Role::Library
+            && product.users().len() == 1
+            && innermost.is_some_and(|&it| it >= batch_rank)
     }
 
     fn start_group(&mut self, id: InstructionId, deadline: usize) {
@@ -304,7 +309,9 @@ impl<'a> Planner<'a> {
                 (Runs::of_reduce(self.computation, instruction).map_or(Space::Windowed, Space::Folded), Access::KEPT)
             }
             (_, Op::DynamicUpdateSlice) => (Space::Plain(self.element_count(instruction.operand(1))), Access::WHOLE),
-            (Role::Assembly, Op::Pad { .. }) => (Space::Plain(self.element_count(instruction.operand(0))), Access::WHOLE),
+            (Role::Assembly, Op::Pad { .. }) => {
+                (Space::Plain(self.element_count(instruction.operand(0))), Access::WHOLE)
+            }
             _ => (Space::Plain(self.element_count(id)), Access::WHOLE),
         };
         let (time, is_assembly) = (self.plan.places[id], role == Role::Assembly);

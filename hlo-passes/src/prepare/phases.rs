@@ -33,10 +33,17 @@ fn split_all(module: &mut Module, context: &Context) -> Result<Changed, PassErro
 }
 
 fn has_phases(window: &WindowDimension) -> bool {
-    window.base_dilation > 1 && window.size >= window.base_dilation && (window.stride, window.window_dilation, window.reversed) == (1, 1, false)
+    window.base_dilation > 1
+        && window.size >= window.base_dilation
+        && (window.stride, window.window_dilation, window.reversed) == (1, 1, false)
 }
 
-fn split(builder: &Builder, convolution: &Convolution, [input, kernel]: [InstructionId; 2], shape: Shape) -> InstructionId {
+fn split(
+    builder: &Builder,
+    convolution: &Convolution,
+    [input, kernel]: [InstructionId; 2],
+    shape: Shape,
+) -> InstructionId {
     let (Some(spatial), Shape::Array(array)) = (convolution.window.iter().position(has_phases), &shape) else {
         return builder.emit_as(Op::Convolution(Box::new(convolution.clone())), &[input, kernel], shape);
     };
@@ -51,12 +58,18 @@ fn split(builder: &Builder, convolution: &Convolution, [input, kernel]: [Instruc
         let first_tap = (window.padding_low - phase as i64).rem_euclid(step as i64);
         let size = (window.size - first_tap as usize).div_ceil(step);
         let padding_low = (window.padding_low - phase as i64 - first_tap) / step as i64;
-        let padding_high = (length + size - 1) as i64 - padding_low - builder.dims(input)[labels.input_spatial[spatial]] as i64;
-        let mut ranges: Vec<_> = builder.dims(kernel).iter().map(|&limit| SliceDimension { start: 0, limit, stride: 1 }).collect();
-        ranges[labels.kernel_spatial[spatial]] = SliceDimension { start: first_tap as usize, limit: window.size, stride: step };
+        let padding_high =
+            (length + size - 1) as i64 - padding_low - builder.dims(input)[labels.input_spatial[spatial]] as i64;
+        let mut ranges: Vec<_> =
+            builder.dims(kernel).iter().map(|&limit| SliceDimension { start: 0, limit, stride: 1 }).collect();
+        ranges[labels.kernel_spatial[spatial]] =
+            SliceDimension { start: first_tap as usize, limit: window.size, stride: step };
         let mut part = convolution.clone();
         part.window[spatial] = WindowDimension { padding_low, padding_high, ..WindowDimension::of_size(size) };
-        builder.reshape(split(builder, &part, [input, builder.slice(kernel, &ranges)], Shape::array(array.element_type(), &dims)), &spread)
+        builder.reshape(
+            split(builder, &part, [input, builder.slice(kernel, &ranges)], Shape::array(array.element_type(), &dims)),
+            &spread,
+        )
     };
     let interleaved = builder.concatenate(&(0..step).map(phase).collect::<Vec<_>>(), dimension + 1);
     dims[dimension] = length * step;

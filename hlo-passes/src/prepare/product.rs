@@ -71,7 +71,9 @@ fn padded_with_zeros(builder: &Builder, input: InstructionId, padding: &[PadDime
         let is_zero = |id: InstructionId| matches!(computation[id].op(), Op::Constant(it) if it.bytes().iter().all(|&byte| byte == 0));
         computation[input].users().iter().copied().find(|&user| {
             let pad = &computation[user];
-            matches!(pad.op(), Op::Pad { padding: own } if **own == *padding) && is_zero(pad.operand(1)) && !pad.has_control_edges()
+            matches!(pad.op(), Op::Pad { padding: own } if **own == *padding)
+                && is_zero(pad.operand(1))
+                && !pad.has_control_edges()
         })
     };
     known.unwrap_or_else(|| builder.pad(input, 0, padding))

@@ -82,10 +82,14 @@ impl Pass for LatencyHidingScheduler {
             before.set_peak(id, graph.peak_bytes(0..graph.nodes.len()));
         }
         let peak_bytes = before[module.entry_id()].peak_bytes;
-        let room_bytes = match self.memory_limit_bytes {
-            Some(limit) => (limit as i128 - peak_bytes).max(0),
-            None => peak_bytes / 8 + 2 * largest_bytes as i128,
-        };
+        let entry = module.entry();
+        let argument_bytes =
+            entry.parameters().iter().map(|&id| entry[id].shape().size_bytes()).fold(0, usize::saturating_add);
+        let room_bytes =
+            match self.memory_limit_bytes.or(context.memory_limit_bytes.map(|it| it.saturating_sub(argument_bytes))) {
+                Some(limit) => (limit as i128 - peak_bytes).max(0),
+                None => peak_bytes / 8 + 2 * largest_bytes as i128,
+            };
         let (mut after, mut schedules) = (Summaries::new(module), Vec::new());
         for &id in sequential {
             let graph = graph(id, &after);

@@ -5,6 +5,8 @@ mod latency;
 mod memory;
 mod overlap;
 mod profile;
+mod rematerialize;
 
 pub use latency::LatencyHidingScheduler;
 pub(crate) use memory::MemoryScheduler;
+pub(crate) use rematerialize::Rematerialization;

@@ -33,8 +33,8 @@ pub(super) struct SingleProduct {
     column_block: usize,
     packs_lhs: bool,
     packs_rhs: bool,
-/// Whether the right operand is read once, from memory, a few of its rows at a time.
-streams: bool,
+    /// Whether the right operand is read once, from memory, a few of its rows at a time.
+    streams: bool,
     /// The parts into which the rows and the columns are cut. Results do not depend on them.
     parts: [usize; 2],
     task_count: usize,
@@ -86,7 +86,19 @@ impl SingleProduct {
         let column_parts = (1..=wanted).filter(|&it| wanted.is_multiple_of(it)).min_by_key(time).unwrap_or(1);
         let parts = [(wanted / column_parts).min(row_groups), column_parts.min(panels)];
         let task_count = if threads == 1 { 1 } else { (batches * parts[0] * parts[1]).min(8 * threads) };
-        Self { contraction, set, family, sizes, depth_block, column_block, packs_lhs, packs_rhs, streams, parts, task_count }
+        Self {
+            contraction,
+            set,
+            family,
+            sizes,
+            depth_block,
+            column_block,
+            packs_lhs,
+            packs_rhs,
+            streams,
+            parts,
+            task_count,
+        }
     }
 
     /// The positions among the inputs of the left and the right operand, and the elements at which they start.
@@ -204,9 +216,14 @@ impl SingleProduct {
                             let out_rows: [_; ROWS] = std::array::from_fn(|row| at(out, out_rows, row));
                             let lhs = std::array::from_fn(|row| at(lhs, lhs_rows, row).cast_const());
                             for (number, panel) in panels.iter().enumerate() {
-if self.streams {
-self.prefetch_ahead(rhs.wrapping_offset(panels[0].rhs_columns[0]), rhs_depth, panels.len(), number);
-}
+                                if self.streams {
+                                    self.prefetch_ahead(
+                                        rhs.wrapping_offset(panels[0].rhs_columns[0]),
+                                        rhs_depth,
+                                        panels.len(),
+                                        number,
+                                    );
+                                }
                                 let rhs_offsets = if panel.is_packed { &*tables.packed_depth[1] } else { &*rhs_depth };
                                 let accumulate = steps.start > 0;
                                 let block = Block {
@@ -227,17 +244,18 @@ self.prefetch_ahead(rhs.wrapping_offset(panels[0].rhs_columns[0]), rhs_depth, pa
     }
 
     /// Asks for one panel's share of the rows that follow those at `depth`, in the order in which they lie in memory.
-fn prefetch_ahead(&self, rhs: *const f32, depth: &[isize], panel_count: usize, panel: usize) {
-let (width, Some(axis)) = (self.family.panel_width(), self.contraction.depth.last()) else { return };
-let ahead = rhs.wrapping_offset(axis.rhs as isize * depth.len() as isize);
-let (mut row, mut column) = (panel * depth.len() / panel_count, panel * depth.len() % panel_count);
-for _ in depth {
-Address::new(ahead.wrapping_offset(depth[row]).wrapping_add(column * width)).prefetch(width * size_of::<f32>());
-(row, column) = if column + 1 == panel_count { (row + 1, 0) } else { (row, column + 1) };
-}
-}
+    fn prefetch_ahead(&self, rhs: *const f32, depth: &[isize], panel_count: usize, panel: usize) {
+        let (width, Some(axis)) = (self.family.panel_width(), self.contraction.depth.last()) else { return };
+        let ahead = rhs.wrapping_offset(axis.rhs as isize * depth.len() as isize);
+        let (mut row, mut column) = (panel * depth.len() / panel_count, panel * depth.len() % panel_count);
+        for _ in depth {
+            Address::new(ahead.wrapping_offset(depth[row]).wrapping_add(column * width))
+                .prefetch(width * size_of::<f32>());
+            (row, column) = if column + 1 == panel_count { (row + 1, 0) } else { (row, column + 1) };
+        }
+    }
 
-/// Points each panel at its part of the right operand, which is copied to `packed` if need be.
+    /// Points each panel at its part of the right operand, which is copied to `packed` if need be.
     unsafe fn pack_panels(&self, panels: &mut [Panel], mut packed: *mut f32, rhs: *const f32, depth: &[isize]) {
         let width = self.family.panel_width();
         for panel in panels {

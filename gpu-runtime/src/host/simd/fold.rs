@@ -22,6 +22,8 @@ pub(crate) struct Fold {
     pub length: usize,
     /// Whether the results already hold something, which is folded in too.
     pub accumulate: bool,
+    /// Whether the second factor of a sum of products is one vector along the folded dimension.
+    pub repeats_second: bool,
 }
 
 /// Fills its first argument from a matrix, and for a sum of products from a second one. Neither overlaps the results.
@@ -31,6 +33,7 @@ pub(crate) type FoldLoop = unsafe fn(&mut [u8], *const u8, *const u8, Fold);
 trait Monoid {
     type T: Copy;
     const IDENTITY: Self::T;
+    const HAS_FACTORS: bool = false;
 
     fn combine(a: Self::T, b: Self::T) -> Self::T;
 
@@ -47,7 +50,7 @@ trait Monoid {
 unsafe fn within_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, b: *const u8, fold: Fold) {
     const LANES: usize = 16;
     const HALF: usize = LANES / 2;
-const WAYS: usize = 4;
+    const WAYS: usize = 4;
     let (rows, out) = (out.len() / size_of::<M::T>(), out.as_mut_ptr().cast::<M::T>());
     let step = |sums: &mut [M::T; LANES], a: [M::T; LANES], b: [M::T; LANES]| {
         (0..LANES).for_each(|lane| sums[lane] = M::step::<FMA>(sums[lane], a[lane], b[lane]));
@@ -55,7 +58,10 @@ const WAYS: usize = 4;
     // SAFETY: all reads are below `rows * fold.length`, and all writes below `rows`.
     unsafe {
         for row in 0..rows {
-            let [a, b] = [a, b].map(|matrix| matrix.cast::<M::T>().add(row * fold.length));
+            let (a, b) = (
+                a.cast::<M::T>().add(row * fold.length),
+                b.cast::<M::T>().add(if fold.repeats_second { 0 } else { row * fold.length }),
+            );
             let mut sum = if fold.accumulate { *out.add(row) } else { M::IDENTITY };
             let (mut lanes, mut at) = ([M::IDENTITY; LANES], 0);
             if fold.length >= LANES * WAYS {
@@ -88,7 +94,8 @@ const WAYS: usize = 4;
                     at += HALF;
                 }
                 let quarter: [M::T; 4] = std::array::from_fn(|lane| M::combine(half[lane], half[lane + 4]));
-                sum = M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
+                sum =
+                    M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
             }
             *out.add(row) = (at..fold.length).fold(sum, |sum, at| M::step::<FMA>(sum, *a.add(at), *b.add(at)));
         }
@@ -106,9 +113,13 @@ unsafe fn across_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, 
             (0..columns).for_each(|column| *out.add(column) = M::IDENTITY);
         }
         for row in 0..fold.length {
-            let [a, b] = [a, b].map(|matrix| matrix.cast::<M::T>().add(row * columns));
-            for column in 0..columns {
-                *out.add(column) = M::step::<FMA>(*out.add(column), *a.add(column), *b.add(column));
+            let (a, b) = (a.cast::<M::T>().add(row * columns), b.cast::<M::T>());
+            if M::HAS_FACTORS && fold.repeats_second {
+                (0..columns).for_each(|at| *out.add(at) = M::step::<FMA>(*out.add(at), *a.add(at), *b.add(row)));
+            } else {
+                (0..columns).for_each(|at| {
+                    *out.add(at) = M::step::<FMA>(*out.add(at), *a.add(at), *b.wrapping_add(row * columns + at))
+                });
             }
         }
     }
@@ -162,6 +173,7 @@ pub(crate) fn fold_of_products(set: InstructionSet, direction: FoldDirection) ->
     impl Monoid for Products {
         type T = f32;
         const IDENTITY: f32 = -0.0;
+        const HAS_FACTORS: bool = true;
 
         #[inline(always)]
         fn combine(a: f32, b: f32) -> f32 {

@@ -41,11 +41,11 @@ impl InstructionSet {
     }
 
     /// The set whose vectors suit arrays of `length`, and which gives the same results.
-pub(crate) fn for_length(self, length: usize) -> Self {
-if length < 16 { self.min(Self::Avx2) } else { self }
-}
+    pub(crate) fn for_length(self, length: usize) -> Self {
+        if length < 16 { self.min(Self::Avx2) } else { self }
+    }
 
-/// The name on the command line.
+    /// The name on the command line.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",

@@ -51,7 +51,8 @@ impl Linkable {
     }
 
     pub fn compare(direction: Direction, carrier: Carrier) -> Option<Self> {
-        (carrier == Carrier::F32).then_some(Self::Binary(Code::Compare(direction), Some(Code::Compare(direction.swapped()))))
+        (carrier == Carrier::F32)
+            .then_some(Self::Binary(Code::Compare(direction), Some(Code::Compare(direction.swapped()))))
     }
 
     /// What to do when the block is the operand at `position`: whether to negate it first, and then the code.
@@ -100,10 +101,16 @@ struct Candidate {
 impl Candidate {
     fn of(step: &Step) -> Option<Self> {
         match *step {
-            Step::Map { linkable: Some((op, scalars)), out, count, operands, .. } => Some(Self { op, out, operands, scalars, count }),
-            Step::Copy { out, count, width: 4, source } => {
-                Some(Self { op: Linkable::Copy, out, operands: [source, Place::UNUSED, Place::UNUSED], scalars: 0, count })
+            Step::Map { linkable: Some((op, scalars)), out, count, operands, .. } => {
+                Some(Self { op, out, operands, scalars, count })
             }
+            Step::Copy { out, count, width: 4, source } => Some(Self {
+                op: Linkable::Copy,
+                out,
+                operands: [source, Place::UNUSED, Place::UNUSED],
+                scalars: 0,
+                count,
+            }),
             _ => None,
         }
     }
@@ -112,7 +119,10 @@ impl Candidate {
 pub(super) fn form_chains(run: ChainLoop, registers: &mut [Register], sections: &mut [Vec<Step>]) {
     // How often each register is named, the step that writes it included.
     let mut mentions = vec![0; registers.len()];
-    sections.iter_mut().flatten().for_each(|step| step.for_each_place(|place| place.register().into_iter().for_each(|it| mentions[it] += 1)));
+    sections
+        .iter_mut()
+        .flatten()
+        .for_each(|step| step.for_each_place(|place| place.register().into_iter().for_each(|it| mentions[it] += 1)));
     let mut is_pending = vec![false; registers.len()];
     for section in sections.iter_mut().filter(|section| section.len() > 1) {
         let mut pending = Vec::<(Candidate, Step)>::new();
@@ -123,7 +133,11 @@ pub(super) fn form_chains(run: ChainLoop, registers: &mut [Register], sections: 
                 pending.iter().filter_map(|it| it.0.out.register()).for_each(|it| is_pending[it] = false);
                 let (candidates, steps): (Vec<_>, Vec<_>) = pending.drain(..).unzip();
                 match candidates[..] {
-                    [first, _, ..] => section.push(Step::Chain(Chain { run, links: link(&candidates, registers, &mut mentions), count: first.count })),
+                    [first, _, ..] => section.push(Step::Chain(Chain {
+                        run,
+                        links: link(&candidates, registers, &mut mentions),
+                        count: first.count,
+                    })),
                     _ => section.extend(steps),
                 }
             }
@@ -149,7 +163,12 @@ fn can_overtake(step: &mut Step, registers: &[Register], is_pending: &[bool]) ->
 }
 
 fn link(steps: &[Candidate], registers: &mut [Register], mentions: &mut [u32]) -> Vec<Link> {
-    let operand = |place: Place, is_scalar: bool| Operand { base: place.base, is_scalar, advances: !is_scalar, offset: place.offset };
+    let operand = |place: Place, is_scalar: bool| Operand {
+        base: place.base,
+        is_scalar,
+        advances: !is_scalar,
+        offset: place.offset,
+    };
     let unused = operand(Place::UNUSED, true);
     let (mut links, mut held) = (Vec::<Link>::with_capacity(2 * steps.len()), None::<Place>);
     for step in steps {
@@ -163,12 +182,18 @@ fn link(steps: &[Candidate], registers: &mut [Register], mentions: &mut [u32]) -
             _ => links.push(Link { code: Code::Load, operands: [operands[0], unused] }),
         }
         let position = found.unwrap_or(0);
-        found.and_then(|it| step.operands[it].register()).into_iter().for_each(|it| mentions[it] -= 1 + u32::from(is_square));
+        found
+            .and_then(|it| step.operands[it].register())
+            .into_iter()
+            .for_each(|it| mentions[it] -= 1 + u32::from(is_square));
         let (negates, code) = step.op.code(position).expect("every op takes the block as its first operand");
         links.extend(negates.then_some(Link { code: Code::Negate, operands: [unused; 2] }));
         links.extend(code.map(|code| match is_square {
             true => Link { code: Code::Square, operands: [unused; 2] },
-            false => Link { code, operands: [operands[usize::from(position == 0)], operands[if position == 2 { 1 } else { 2 }]] },
+            false => Link {
+                code,
+                operands: [operands[usize::from(position == 0)], operands[if position == 2 { 1 } else { 2 }]],
+            },
         }));
         links.push(Link { code: Code::Store, operands: [operand(step.out, false), unused] });
         held = Some(step.out);
@@ -176,7 +201,8 @@ fn link(steps: &[Candidate], registers: &mut [Register], mentions: &mut [u32]) -
     // A register that only this chain names needs room for just one block.
     for register in steps.iter().filter_map(|step| step.out.register()) {
         let is_it = |operand: &&mut Operand| Place::new(operand.base, 0).register() == Some(register);
-        let own: smallvec::SmallVec<[_; 4]> = links.iter_mut().flat_map(|link| &mut link.operands).filter(is_it).collect();
+        let own: smallvec::SmallVec<[_; 4]> =
+            links.iter_mut().flat_map(|link| &mut link.operands).filter(is_it).collect();
         if own.len() == mentions[register] as usize && registers[register].bound_to.is_none() {
             own.into_iter().for_each(|operand| operand.advances = false);
             registers[register].bytes = registers[register].bytes.min(BLOCK_BYTES);

@@ -6,7 +6,7 @@ use super::TileProgram;
 use super::tiling::Tiling;
 use crate::InstructionSet;
 use crate::error::Unsupported;
-use crate::host::memory::Address;
+use crate::host::memory::{Address, with_scratch};
 use crate::kernel::Function;
 use crate::program::Buffer;
 
@@ -57,7 +57,9 @@ impl VectorFunction {
             let regions: SmallVec<[_; 4]> =
                 arrays.iter().zip(&self.widths).map(|(array, width)| array.plus(start * width)).collect();
             // SAFETY: as the caller promises.
-            unsafe { self.program.run_single(&regions, count - start) };
+            with_scratch(self.program.scratch_bytes, |scratch| unsafe {
+                self.program.run_single(scratch, &regions, count - start)
+            });
         }
     }
 }

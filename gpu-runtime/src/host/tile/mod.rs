@@ -119,12 +119,19 @@ impl TileProgram {
 
     /// What each thread that runs it needs for itself.
     pub fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
+        if self.is_small() { 0 } else { self.scratch_bytes }
+    }
+
+    /// A program of one tile keeps its registers in the workspace, which is quicker to find than a thread's scratch.
+    fn is_small(&self) -> bool {
+        self.tile_count == 1
     }
 
     /// What the threads need between them.
     pub fn workspace_bytes(&self) -> usize {
-        if self.piece_count > 1 {
+        if self.is_small() {
+            self.scratch_bytes
+        } else if self.piece_count > 1 {
             self.tile_count / self.fold_count * self.piece_count * self.layout.accumulator_bytes
         } else {
             0
@@ -136,10 +143,18 @@ impl TileProgram {
     /// write the inputs or use the rest meanwhile.
     #[inline]
     pub unsafe fn run(&self, regions: &[Address], workspace: Address, team: &Team) {
-        if self.tile_count == 1 {
+        if self.is_small() {
             // SAFETY: as the caller promises.
-            unsafe { self.run_single(regions, usize::MAX) }
-        } else if self.piece_count > 1 {
+            unsafe { self.run_single(workspace, regions, usize::MAX) }
+        } else {
+            // SAFETY: as the caller promises.
+            unsafe { self.run_tiles(regions, workspace, team) }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn run_tiles(&self, regions: &[Address], workspace: Address, team: &Team) {
+        if self.piece_count > 1 {
             // SAFETY: as the caller promises.
             unsafe { self.run_split(regions, workspace, team) }
         } else {
@@ -155,11 +170,9 @@ impl TileProgram {
 
     /// Runs a program of one tile, cutting its vectors to `limit` elements.
     #[inline]
-    unsafe fn run_single(&self, regions: &[Address], limit: usize) {
+    unsafe fn run_single(&self, scratch: Address, regions: &[Address], limit: usize) {
         // SAFETY: as the caller of `run` promises.
-        with_scratch(self.scratch_bytes, |scratch| unsafe {
-            self.layout.frame(scratch, regions, limit).run(&self.variants[0].body)
-        });
+        unsafe { self.layout.frame(scratch, regions, limit).run(&self.variants[0].body) }
     }
 
     unsafe fn run_split(&self, regions: &[Address], workspace: Address, team: &Team) {

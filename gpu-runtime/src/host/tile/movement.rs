@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::step::{Frame, Place, Step};
 use crate::InstructionSet;
+use crate::host::memory::Address;
 use crate::host::simd::{TRANSPOSE_BLOCK, multiversion, transpose_block};
 
 /// One axis of a walk, with strides in elements.
@@ -14,6 +15,9 @@ pub(super) struct Stride {
     pub target: isize,
     pub index: isize,
 }
+
+/// How far ahead a gather asks for its rows.
+const ROWS_AHEAD: usize = 3;
 
 const SINGLE: Stride = Stride { size: 1, source: 0, target: 0, index: 0 };
 
@@ -155,6 +159,13 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
             transpose_block(set, lines, target.add(column).cast(), rows.target, done_rows / TRANSPOSE_BLOCK);
         }
         for row in (if done_columns == columns.size { done_rows } else { 0 })..rows.size {
+            if rows.index != 0 && columns.index == 0 && row + ROWS_AHEAD < rows.size {
+                let later = (row + ROWS_AHEAD) as isize;
+                let later = source.wrapping_offset(
+                    later.wrapping_mul(rows.source).wrapping_add(*indices.offset(later * rows.index) as isize),
+                );
+                Address::new(later).prefetch((columns.size * size_of::<T>()).min(1024));
+            }
             let skipped = if row < done_rows { done_columns as isize } else { 0 };
             let (row, count) = (row as isize, columns.size as isize - skipped);
             let (target, indices) = (target.offset(row * rows.target + skipped), indices.offset(row * rows.index));
@@ -164,11 +175,13 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
             };
             let first = element(0, *indices);
             let last = element(count - 1, *indices);
-if columns.index != 0 || !is_readable(first) || !is_readable(last) {
-let distances = [first, last].map(|it| it.addr().wrapping_sub(start) as isize);
-if columns.index == 0 && (distances[0].max(distances[1]) < 0 || distances[0].min(distances[1]) >= bytes as isize) {
-continue;
-}
+            if columns.index != 0 || !is_readable(first) || !is_readable(last) {
+                let distances = [first, last].map(|it| it.addr().wrapping_sub(start) as isize);
+                if columns.index == 0
+                    && (distances[0].max(distances[1]) < 0 || distances[0].min(distances[1]) >= bytes as isize)
+                {
+                    continue;
+                }
                 for at in 0..count {
                     let element = element(at, *indices.offset(at * columns.index));
                     if is_readable(element) {

@@ -11,6 +11,22 @@ pub(super) struct Register {
     pub bound_to: Option<Place>,
 }
 
+/// Drops the loops whose results nothing reads.
+pub(super) fn remove_dead_steps(registers: &[Register], sections: &mut [Vec<Step>]) {
+    let mut is_read: Vec<_> = registers.iter().map(|register| register.bound_to.is_some()).collect();
+    for section in sections.iter_mut().rev() {
+        section.reverse();
+        section.retain_mut(|step| {
+            let is_dead = matches!(step, Step::Map { out, .. } if out.register().is_some_and(|it| !is_read[it]));
+            if !is_dead {
+                step.for_each_place(|place| place.register().into_iter().for_each(|it| is_read[it] = true));
+            }
+            !is_dead
+        });
+        section.reverse();
+    }
+}
+
 /// Replaces registers by places in the scratch from `start` on, and returns where those end.
 ///
 /// The first section runs once for many runs of the others, so what they read of it is never reused.

@@ -24,9 +24,9 @@ impl Place {
     pub const FIRST_REGISTER: u32 = 1 << 31;
 
     /// Stands for an operand that an op does not have.
- pub const UNUSED: Self = Self::new(Self::ZERO, 0);
+    pub const UNUSED: Self = Self::new(Self::ZERO, 0);
 
- pub const fn new(base: u32, offset: isize) -> Self {
+    pub const fn new(base: u32, offset: isize) -> Self {
         Self { base, input: None, offset }
     }
 
@@ -45,16 +45,22 @@ impl Place {
 
 pub(super) enum Step {
     /// `linkable` has the op, if a chain can do it, and the set of operands that are scalars.
-Map { run: MapLoop, out: Place, count: usize, width: usize, operands: [Place; 3], linkable: Option<(Linkable, u8)> },
-Chain(Chain),
-    /// `carries` says whether it adds to what earlier tiles left.
+    Map {
+        run: MapLoop,
+        out: Place,
+        count: usize,
+        width: usize,
+        operands: [Place; 3],
+        linkable: Option<(Linkable, u8)>,
+    },
+    Chain(Chain),
+    /// One that accumulates does so from the second tile of a fold on.
     Fold {
         run: FoldLoop,
         out: Place,
         bytes: usize,
         operands: [Place; 2],
-        length: usize,
-        carries: bool,
+        fold: Fold,
     },
     /// Copies the first source on the first tile of a fold, and the second on the others.
     Carry {
@@ -70,12 +76,13 @@ Chain(Chain),
     },
     Move(Box<Move>),
     Count(Box<Count>),
-    /// Sets a base to a place plus a run-time number of elements.
+    /// Sets a base to a place plus a run-time number of elements: an `Index`, or an `S32` limited to `0..=greatest`.
     Offset {
         base: u32,
         from: Place,
         index: Place,
         width: usize,
+        greatest: Option<i32>,
     },
     /// Asks for memory that a later tile will need.
     Prefetch {
@@ -108,7 +115,7 @@ impl Step {
             }
             Self::Move(it) => [&mut it.target, &mut it.source].into_iter().chain(&mut it.indices).for_each(visit),
             Self::Chain(it) => it.for_each_place(visit),
-Self::Count(it) => visit(&mut it.target),
+            Self::Count(it) => visit(&mut it.target),
             Self::Prefetch { .. } => {}
         }
     }
@@ -152,8 +159,8 @@ impl Frame {
                         let out = self.address(out).slice_mut(count.min(self.limit) * width);
                         run(out, self.address(a).cast(), self.address(b).cast(), self.address(c).cast());
                     }
-                    Step::Fold { run, out, bytes, operands: [a, b], length, carries } => {
-                        let fold = Fold { length, accumulate: carries && self.accumulate };
+                    Step::Fold { run, out, bytes, operands: [a, b], fold } => {
+                        let fold = Fold { accumulate: fold.accumulate && self.accumulate, ..fold };
                         run(self.address(out).slice_mut(bytes), self.address(a).cast(), self.address(b).cast(), fold);
                     }
                     Step::Carry { out, bytes, sources } => {
@@ -163,11 +170,13 @@ impl Frame {
                         self.address(out).copy_from(self.address(source), count.min(self.limit) * width);
                     }
                     Step::Chain(ref it) => (it.run)(&it.links, self.bases, it.count.min(self.limit)),
-Step::Move(ref it) => it.run(self),
+                    Step::Move(ref it) => it.run(self),
                     Step::Count(ref it) => it.run(self),
-                    Step::Offset { base, from, index, width } => {
-                        let bytes = (*self.address(index).cast::<i64>() as usize).wrapping_mul(width);
-                        *self.bases.add(base as usize) = self.address(from).plus(bytes);
+                    Step::Offset { base, from, index, width, greatest } => {
+                        let index = self.address(index);
+                        let count = greatest
+                            .map_or_else(|| *index.cast::<i64>(), |it| (*index.cast::<i32>()).min(it).max(0).into());
+                        *self.bases.add(base as usize) = self.address(from).plus((count as usize).wrapping_mul(width));
                     }
                     Step::Prefetch { from, bytes } => self.address(from).prefetch(bytes),
                 }

@@ -82,11 +82,13 @@ impl Tiling {
             budget = budget.max(self.extents[axis] * TRANSPOSED_EXTENT / 2);
         }
         // After the innermost axis come those that lie nearest in the largest array, which keeps its tiles dense.
-let mut sequence: Extents = self.order.iter().rev().copied().collect();
-if let Some((largest, _)) = accesses(kernel).max_by_key(|&(_, varies)| kernel.count(varies)).filter(|(it, _)| it.offset.is_none()) {
-sequence[1..].sort_by_key(|&axis| largest.address.strides[axis].unsigned_abs().wrapping_sub(1));
-}
-for axis in sequence {
+        let mut sequence: Extents = self.order.iter().rev().copied().collect();
+        if let Some((largest, _)) =
+            accesses(kernel).max_by_key(|&(_, varies)| kernel.count(varies)).filter(|(it, _)| it.offset.is_none())
+        {
+            sequence[1..].sort_by_key(|&axis| largest.address.strides[axis].unsigned_abs().wrapping_sub(1));
+        }
+        for axis in sequence {
             let (size, filled) = (kernel.axes[axis].size, self.extents.iter().product::<usize>());
             if self.extents[axis] == size {
                 continue;

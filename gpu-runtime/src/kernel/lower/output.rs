@@ -54,12 +54,16 @@ impl<'a> Scope<'a> {
                 let (starts, steps) = padding.iter().map(|it| (it.low as usize, it.interior.saturating_add(1))).unzip();
                 let fill = |(starts, dims)| Output { starts, dims, repeats: true, ..block(root.operand(1)) };
                 let blocks = borders(root.dims(), padding).into_iter().map(fill);
-                return Ok(blocks.chain([Output { starts, steps, ..block(root.operand(0)) }]).map(|it| vec![it]).collect());
+                return Ok(blocks
+                    .chain([Output { starts, steps, ..block(root.operand(0)) }])
+                    .map(|it| vec![it])
+                    .collect());
             }
             Op::Tuple => root.operands(),
             _ => std::slice::from_ref(&self.root),
         };
-        let leaves = sources.iter().flat_map(|&id| (0..self.computation[id].shape().leaf_count()).map(move |leaf| (id, leaf)));
+        let leaves =
+            sources.iter().flat_map(|&id| (0..self.computation[id].shape().leaf_count()).map(move |leaf| (id, leaf)));
         Ok(vec![leaves.enumerate().map(|(buffer, (source, leaf))| self.whole_output(buffer, source, leaf)).collect()])
     }
 

@@ -77,7 +77,9 @@ impl Lowering<'_> {
         let reducer = &self.scope.module[instruction.called()[0]];
         let results = if let Some(op) = plain_reducer(reducer) {
             let (folded, initial) = (self.fold_with(op, elements[0])?, initials[0]);
-            vec![self.graph.binary_value(op, initial, folded, folded.ty)?]
+            // Adding a zero is no identity: it settles the sign of a sum of negative zeros.
+            let is_identity = matches!(self.scope.computation[instruction.operand(1)].op(), Op::Constant(it) if op != BinaryOp::Add && it.splat_value() == op.identity(initial.ty));
+            vec![if is_identity { folded } else { self.graph.binary_value(op, initial, folded, folded.ty)? }]
         } else {
             let types: Vec<_> = elements.iter().chain(&elements).map(|it| it.ty).collect();
             let folded =

@@ -23,6 +23,13 @@ pub(super) unsafe fn avx512(links: &[Link], bases: *const Address, count: usize)
 #[target_feature(enable = "avx2,fma")]
 pub(super) unsafe fn avx2(links: &[Link], bases: *const Address, count: usize) {
     // SAFETY: as above.
+    unsafe { if count < 64 { remainder(links, bases, 0, count) } else { wide_avx2(links, bases, count) } }
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx2,fma")]
+unsafe fn wide_avx2(links: &[Link], bases: *const Address, count: usize) {
+    // SAFETY: as above.
     unsafe { remainder(links, bases, run::<__m256, 8>(links, bases, 0, count), count) }
 }
 
@@ -35,7 +42,12 @@ unsafe fn remainder(links: &[Link], bases: *const Address, done: usize, count: u
 
 /// Runs as many blocks of `N` vectors from `start` on as fit below `count`, and returns where they end.
 #[inline(always)]
-unsafe fn run<V: Lanes, const N: usize>(links: &[Link], bases: *const Address, mut start: usize, count: usize) -> usize {
+unsafe fn run<V: Lanes, const N: usize>(
+    links: &[Link],
+    bases: *const Address,
+    mut start: usize,
+    count: usize,
+) -> usize {
     // SAFETY: each block lies below `count`, and the callers have the instructions.
     unsafe {
         while start + N * V::COUNT <= count {
@@ -44,7 +56,10 @@ unsafe fn run<V: Lanes, const N: usize>(links: &[Link], bases: *const Address, m
                 macro_rules! address {
                     ($number:literal) => {{
                         let operand = &link.operands[$number];
-                        (*bases.add(operand.base as usize)).plus(operand.offset as usize).cast::<f32>().add(start * usize::from(operand.advances))
+                        (*bases.add(operand.base as usize))
+                            .plus(operand.offset as usize)
+                            .cast::<f32>()
+                            .add(start * usize::from(operand.advances))
                     }};
                 }
                 /// Evaluates `$body` with `$name` as an operand's vector `$at`, which is a loop's variable.

@@ -59,13 +59,15 @@ impl Emitter<'_> {
         };
         let map = map.ok_or_else(|| Unsupported(format!("{:?} on {:?}", node.kind, node.carrier)))?;
         let linkable = match node.kind {
-NodeKind::Unary(op, _) => Linkable::unary(op, from),
-NodeKind::Binary(op, ..) => Linkable::binary(op, from),
-NodeKind::Compare(direction, ..) => Linkable::compare(if scalar_first { direction.swapped() } else { direction }, from),
-NodeKind::Select(..) => (width == 4).then_some(Linkable::Select),
-_ => None,
-};
-Ok(self.map(map, linkable, &values, width, length))
+            NodeKind::Unary(op, _) => Linkable::unary(op, from),
+            NodeKind::Binary(op, ..) => Linkable::binary(op, from),
+            NodeKind::Compare(direction, ..) => {
+                Linkable::compare(if scalar_first { direction.swapped() } else { direction }, from)
+            }
+            NodeKind::Select(..) => (width == 4).then_some(Linkable::Select),
+            _ => None,
+        };
+        Ok(self.map(map, linkable, &values, width, length))
     }
 
     /// A sum or a difference of which one operand is an absorbed product.
@@ -78,7 +80,13 @@ Ok(self.map(map, linkable, &values, width, length))
         };
         let [x, y] = self.factors(product);
         let [x, y] = if x.axes == 0 { [y, x] } else { [x, y] };
-        self.map(simd::multiply_add(form), Some(Linkable::MultiplyAdd(form)), &[x, y, self.value(other)], Carrier::F32.size_bytes(), None)
+        self.map(
+            simd::multiply_add(form),
+            Some(Linkable::MultiplyAdd(form)),
+            &[x, y, self.value(other)],
+            Carrier::F32.size_bytes(),
+            None,
+        )
     }
 
     pub(super) fn factors(&self, product: NodeId) -> [Value; 2] {
@@ -115,13 +123,20 @@ Ok(self.map(map, linkable, &values, width, length))
         Value { place: self.layout.constant(bits), axes: 0, width, invariant: self.is_invariant(0) }
     }
 
-    pub(super) fn map(&mut self, map: Map, linkable: Option<Linkable>, operands: &[Value], width: usize, length: Option<usize>) -> Value {
+    pub(super) fn map(
+        &mut self,
+        map: Map,
+        linkable: Option<Linkable>,
+        operands: &[Value],
+        width: usize,
+        length: Option<usize>,
+    ) -> Value {
         let axes = operands.iter().fold(0, |axes, operand| axes | operand.axes);
         let scalars =
             operands.iter().enumerate().map(|(position, it)| u8::from(it.axes == 0 && axes != 0) << position).sum();
         let length = length.filter(|_| axes != 0);
-let count = length.unwrap_or_else(|| self.count(axes));
-let (run, kept_scalars) = map.choose(self.set.for_length(count), scalars);
+        let count = length.unwrap_or_else(|| self.count(axes));
+        let (run, kept_scalars) = map.choose(self.set.for_length(count), scalars);
         let mut places = [Place::UNUSED; 3];
         for (position, &operand) in operands.iter().enumerate() {
             places[position] = match length {
@@ -133,7 +148,7 @@ let (run, kept_scalars) = map.choose(self.set.for_length(count), scalars);
         let invariant = operands.iter().all(|it| it.invariant);
         let out = self.register_of(count * width);
         let linkable = linkable.map(|it| (it, kept_scalars));
-self.push(invariant, Step::Map { run, out, count, width, operands: places, linkable });
+        self.push(invariant, Step::Map { run, out, count, width, operands: places, linkable });
         Value { place: out, axes, width, invariant }
     }
 

@@ -6,7 +6,7 @@ use super::{Emitter, Section, Value};
 use crate::host::simd;
 use crate::host::tile::movement::{Source, Strides, is_dense, move_step};
 use crate::host::tile::step::{Place, Step};
-use crate::kernel::{Access, AxisSet, Carrier, Linear, NodeKind, Store};
+use crate::kernel::{Access, AxisSet, Carrier, Linear, NodeId, NodeKind, Store};
 use crate::program::Buffer;
 
 /// Buffers from this size on are unlikely to be cached, and are prefetched.
@@ -24,17 +24,21 @@ impl Emitter<'_> {
         place
     }
 
-    /// `place` moved by a scalar index.
-    fn offset_by(&mut self, place: Place, index: Value, width: usize, invariant: bool) -> Place {
-        let base = self.layout.new_base();
-        self.push(invariant, Step::Offset { base, from: Place { input: None, ..place }, index: index.place, width });
+    /// `place` moved by an index that is the same for the whole tile.
+    fn offset_by(&mut self, place: Place, index: NodeId, width: usize, invariant: bool) -> Place {
+        let (index, width, greatest) = match self.kernel.clamped_start(index) {
+            Some((start, greatest, stride)) => (start, width.wrapping_mul(stride as usize), Some(greatest)),
+            None => (index, width, None),
+        };
+        let (base, from, index) = (self.layout.new_base(), Place { input: None, ..place }, self.value(index).place);
+        self.push(invariant, Step::Offset { base, from, index, width, greatest });
         Place { base, offset: 0, ..place }
     }
 
     /// Where the tile of a store starts.
     pub(super) fn target(&mut self, access: &Access) -> Place {
         let place = self.located(start_of(self.outputs[access.buffer]), &access.address, access.width);
-        access.offset.map_or(place, |offset| self.offset_by(place, self.value(offset), access.width, false))
+        access.offset.map_or(place, |offset| self.offset_by(place, offset, access.width, false))
     }
 
     /// How to read `access` along `axes` into a target with the given strides.
@@ -49,7 +53,7 @@ impl Emitter<'_> {
         let start = Place { input: NonZeroU32::new(access.buffer as u32 + 1), ..start_of(buffer) };
         let mut place = self.located(start, &access.address, access.width);
         let mut indices = access.offset.map(|offset| self.value(offset));
-        if let Some(index) = indices.take_if(|it| it.axes == 0) {
+        if let Some((index, _)) = access.offset.zip(indices.take_if(|it| it.axes == 0)) {
             place = self.offset_by(place, index, access.width, invariant);
         }
         let index_stride = |axis| indices.map_or(0, |it| self.dense_stride(it.axes, axis));

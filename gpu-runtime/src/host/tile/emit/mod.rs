@@ -15,7 +15,7 @@ pub(super) use self::layout::Layout;
 use super::Variant;
 use super::chain::form_chains;
 use super::movement::{Count, Source, Stride, Strides, move_step};
-use super::registers::{Register, allocate};
+use super::registers::{Register, allocate, remove_dead_steps};
 use super::step::{Place, Step};
 use super::tiling::{Extents, Tiling};
 use crate::InstructionSet;
@@ -113,10 +113,11 @@ impl<'a> Emitter<'a> {
             let targets = self.compute_stores(&late)?;
             self.store(&late, &targets);
         }
-        if let Some(run) = chain_loop(self.set) {
-form_chains(run, &mut self.registers, &mut self.sections);
-}
-let bytes = allocate(&self.registers, &mut self.sections, 2 * self.layout.accumulator_bytes);
+        remove_dead_steps(&self.registers, &mut self.sections);
+        if let Some(run) = chain_loop(self.set.for_length(self.count(!0))) {
+            form_chains(run, &mut self.registers, &mut self.sections);
+        }
+        let bytes = allocate(&self.registers, &mut self.sections, 2 * self.layout.accumulator_bytes);
         self.insert_prefetches();
         let [prologue, body, merge, epilogue] = self.sections;
         Ok((Variant { prologue, body, merge, epilogue }, bytes))

@@ -3,7 +3,7 @@
 use super::arithmetic::FLAT;
 use super::{Emitter, Value};
 use crate::error::Unsupported;
-use crate::host::simd::{self, FoldDirection, FoldLoop};
+use crate::host::simd::{self, Fold, FoldDirection, FoldLoop};
 use crate::host::tile::movement::{Stride, move_step};
 use crate::host::tile::step::{Place, Step};
 use crate::kernel::Reduction;
@@ -26,13 +26,18 @@ impl Emitter<'_> {
             false => self.fold_loop(reduction, direction).map(|run| (run, [self.value(input); 2])),
         };
         self.folded[number] = if let Some((run, operands)) = plain {
-            let (width, operands) = (operands[0].width, operands.map(|it| self.expanded(it, !0).place));
+            let is_vector =
+                |it: Value| self.absorbed[input.index()] && it.axes == kernel.reduced_axes() & self.tile_axes;
+            let [a, b] = if is_vector(operands[0]) { [operands[1], operands[0]] } else { operands };
+            let (width, fold) = (a.width, Fold { length, accumulate: carries, repeats_second: is_vector(b) });
+            let operands =
+                [self.expanded(a, !0).place, if fold.repeats_second { b } else { self.expanded(b, !0) }.place];
             let out = if carries {
                 self.accumulators(number, 0)[0]
             } else {
                 self.register(kernel.parallel_axes(), width, false)
             };
-            self.push(false, Step::Fold { run, out: out.place, bytes: count * width, operands, length, carries });
+            self.push(false, Step::Fold { run, out: out.place, bytes: count * width, operands, fold });
             vec![out]
         } else {
             let rows = reduction.inputs.iter().map(|&input| self.as_rows(self.value(input), direction)).collect();
@@ -49,7 +54,16 @@ impl Emitter<'_> {
             return self.carry(number, &partial).map(drop);
         };
         let (out, bytes) = (self.accumulators(number, 0)[0].place, self.count(partial[0].axes) * partial[0].width);
-        self.push(false, Step::Fold { run, out, bytes, operands: [partial[0].place; 2], length: 1, carries: true });
+        self.push(
+            false,
+            Step::Fold {
+                run,
+                out,
+                bytes,
+                operands: [partial[0].place; 2],
+                fold: Fold { length: 1, accumulate: true, repeats_second: false },
+            },
+        );
         Ok(())
     }
 

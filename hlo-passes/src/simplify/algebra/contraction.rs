@@ -1,9 +1,9 @@
 //! Dots, reductions and sorts.
 
-use hlo_ir::{BinaryOp, Dims, Dot, InstructionId, Op};
+use hlo_ir::{BinaryOp, Dims, Dot, InstructionId, Op, Opcode};
 
 use super::super::reducers::plain_reducer;
-use super::{Site, pick};
+use super::{Site, inverse, non_units, pick};
 
 fn as_dot(site: &Site, id: InstructionId) -> Option<([InstructionId; 2], Box<Dot>)> {
     site.view(
@@ -12,32 +12,43 @@ fn as_dot(site: &Site, id: InstructionId) -> Option<([InstructionId; 2], Box<Dot
     )
 }
 
-/// A dot names its dimensions, so it can read through a transpose that keeps the free ones in order.
+/// A dot names its dimensions, so it can read through a transpose that keeps the free ones in order, or moves only
+/// those of size 1.
 pub(super) fn dot_of_transposes(site: &Site) -> Option<InstructionId> {
     let (mut operands, mut dot) = as_dot(site, site.id)?;
     let numbers = &mut dot.dimensions;
+    let mut dims = Dims::from_slice(&site.result_dims[..numbers.lhs_batch.len()]);
     let sides = [
         (&mut numbers.lhs_batch, &mut numbers.lhs_contracting),
         (&mut numbers.rhs_batch, &mut numbers.rhs_contracting),
     ];
     for (operand, (batch, contracting)) in operands.iter_mut().zip(sides) {
-        let Some((source, permutation)) = site.as_transpose(*operand) else { continue };
-        let free = (0..permutation.len()).filter(|it| !batch.contains(it) && !contracting.contains(it));
-        if free.map(|it| permutation[it]).is_sorted() {
-            (*operand, *batch, *contracting) = (source, pick(&permutation, batch), pick(&permutation, contracting));
+        if let Some((source, permutation)) = site.as_transpose(*operand) {
+            let mut free = non_units(&site.dims(*operand));
+            free.retain(|it| !batch.contains(it) && !contracting.contains(it));
+            if pick(&permutation, &free).is_sorted() {
+                (*operand, *batch, *contracting) = (source, pick(&permutation, batch), pick(&permutation, contracting));
+            }
         }
+        let sizes = site.dims(*operand).into_iter().enumerate();
+        dims.extend(sizes.filter(|(it, _)| !batch.contains(it) && !contracting.contains(it)).map(|it| it.1));
     }
-    (operands != *site.operands).then(|| site.redone_as(Op::Dot(dot), &operands, &site.result_dims))
+    (operands != *site.operands)
+        .then(|| site.reshape(site.redone_as(Op::Dot(dot), &operands, &dims), &site.result_dims))
 }
 
-/// The transpose that exchanges the two sides' free dimensions is the dot with its operands exchanged.
+/// Exchanging a dot's operands exchanges its two sides' free dimensions. That is done where it spares the transpose
+/// from moving the last dimension, which is the costly part, and often from doing anything.
 pub(super) fn transpose_of_dot(site: &Site) -> Option<InstructionId> {
     let (product, permutation) = site.as_transpose(site.id)?;
     let ([lhs, rhs], mut dot) = as_dot(site, product).filter(|_| site.is_used_once(product))?;
     let numbers = &mut dot.dimensions;
     let (batch, rank) = (numbers.lhs_batch.len(), permutation.len());
     let split = batch + numbers.lhs_free(site.rank(lhs)).len();
-    if !permutation.iter().copied().eq((0..batch).chain(split..rank).chain(batch..split)) {
+    let exchange: Dims = (0..batch).chain(split..rank).chain(batch..split).collect();
+    let (before, rest) = (site.dims(product), pick(&inverse(&exchange), &permutation));
+    let (after, last) = (pick(&before, &exchange), *non_units(&site.result_dims).last()?);
+    if non_units(&before).last() == Some(&permutation[last]) || non_units(&after).last() != Some(&rest[last]) {
         return None;
     }
     std::mem::swap(&mut numbers.lhs_batch, &mut numbers.rhs_batch);
@@ -45,8 +56,8 @@ pub(super) fn transpose_of_dot(site: &Site) -> Option<InstructionId> {
     dot.precision.operands.reverse();
     let mut swapped = site.computation()[product].clone_with_operands([rhs, lhs]);
     swapped.set_op(Op::Dot(dot));
-    swapped.set_shape(hlo_ir::Shape::array(site.result_type, &site.result_dims));
-    Some(site.insert(swapped))
+    swapped.set_shape(hlo_ir::Shape::array(site.result_type, &after));
+    Some(site.transpose(site.insert(swapped), &rest))
 }
 
 /// The input, dimensions and op of a reduction of one array that starts from the op's identity.
@@ -86,6 +97,20 @@ pub(super) fn reduce_of_transpose(site: &Site) -> Option<InstructionId> {
     let order: Dims = permutation.iter().filter_map(|it| kept.iter().position(|kept| kept == it)).collect();
     let dims = pick(&site.dims(source), &kept);
     Some(site.transpose(site.redone_as(Op::Reduce { dimensions }, &[source, site.operands[1]], &dims), &order))
+}
+
+/// A reduction reads through a reshape that only adds dimensions of size 1.
+pub(super) fn reduce_of_unsqueeze(site: &Site) -> Option<InstructionId> {
+    let source = site.operand_of(site.operands[0], Opcode::Reshape)?;
+    let (input, outer, _) = as_plain_reduction(site, site.id)?;
+    let (from, to) = (site.dims(source), site.dims(input));
+    if from.len() >= to.len() || pick(&from, &non_units(&from)) != pick(&to, &non_units(&to)) {
+        return None;
+    }
+    let pairs = non_units(&from).into_iter().zip(non_units(&to));
+    let dimensions: Dims = pairs.filter(|(_, it)| outer.contains(it)).map(|it| it.0).collect();
+    let dims: Dims = (0..from.len()).filter(|it| !dimensions.contains(it)).map(|it| from[it]).collect();
+    Some(site.reshape(site.redone_as(Op::Reduce { dimensions }, &[source, site.operands[1]], &dims), &site.result_dims))
 }
 
 /// One element is in order.

@@ -60,7 +60,7 @@ fn rewrites(opcode: Opcode) -> &'static [Rewrite] {
         Opcode::Pad => &[pad_adding_nothing, pad_of_uniform],
         Opcode::Concatenate => &[shorten_concatenation],
         Opcode::Dot => &[dot_of_transposes],
-        Opcode::Reduce => &[reduce_of_units, merge_reductions, reduce_of_transpose],
+        Opcode::Reduce => &[reduce_of_units, merge_reductions, reduce_of_transpose, reduce_of_unsqueeze],
         Opcode::Sort => &[sort_of_one],
         _ => &[],
     }

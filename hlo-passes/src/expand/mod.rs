@@ -6,6 +6,7 @@ mod cumulative;
 mod custom_call;
 mod dynamic;
 mod linear_algebra;
+mod permute;
 mod product;
 mod random;
 mod rounding;
@@ -56,6 +57,7 @@ expanders! {
     "lapack-expander" Op::CustomCall(_) => linear_algebra::routine,
     "custom-call-expander" Op::CustomCall(_) => custom_call::expand,
     "dynamic-index-splitter" Op::DynamicSlice { .. } | Op::DynamicUpdateSlice => wrappers::split_indices,
+    "in-place-permute-expander" Op::Collective(_) | Op::CollectiveDone(_) => permute::expand,
     "map-inliner" Op::Map => scalar_program::map,
     "ragged_dot_rewriter" Op::RaggedDot(_) => product::ragged_dot,
     "scaled-dot-rewriter" Op::ScaledDot(_) => product::scaled_dot,
@@ -139,8 +141,7 @@ fn expand_within(
             if is_always_core(computation[id].op()) {
                 continue;
             }
-            let instruction = computation[id].clone_with_operands(computation[id].operands().iter().copied());
-            let site = Site { id, instruction, context };
+            let site = Site { id, instruction: copy_of(computation, id), context };
             let bound = computation.id_bound();
             let b = Builder::new(computation, module);
             b.set_origin(id);
@@ -152,7 +153,7 @@ fn expand_within(
                 computation[new].set_sharding(site.sharding().cloned());
             }
             replaced.push(id);
-            replaced.extend(matches!(site.op(), Op::CopyDone).then(|| site.operand(0)));
+            replaced.extend(matches!(site.op(), Op::CopyDone | Op::CollectiveDone(_)).then(|| site.operand(0)));
         }
     }
     computation.remove_all(&replaced);
@@ -177,6 +178,10 @@ fn is_always_core(op: &Op) -> bool {
             | Op::Transpose { .. }
             | Op::Tuple
     )
+}
+
+fn copy_of(computation: &Computation, id: InstructionId) -> Instruction {
+    computation[id].clone_with_operands(computation[id].operands().iter().copied())
 }
 
 /// `values` as an op of this `site` yields them: as a tuple, or the only one by itself.

@@ -29,7 +29,9 @@ pub(super) fn unwrap(module: &mut Module) -> Changed {
 }
 
 fn is_lone_collective(callee: &Computation) -> bool {
-    matches!(callee[callee.root()].op(), Op::Collective(_))
+    let op = callee[callee.root()].op();
+    matches!(op, Op::Collective(_))
+        && !super::permute::is_in_place(op)
         && callee.instruction_count() == callee.parameters().len() + 1
 }
 

@@ -9,7 +9,7 @@ mod movement;
 mod rules;
 
 use hlo_analysis::CallGraph;
-use hlo_ir::{ArrayShape, Builder, Computation, Instruction, InstructionId, InstructionMap, Module, Op, Shape};
+use hlo_ir::{ArrayShape, Builder, Instruction, InstructionId, InstructionMap, Module, Op, Shape};
 
 use crate::{Changed, PassError};
 use border::Borders;
@@ -93,7 +93,7 @@ impl Padder<'_, '_> {
 
     /// What stands for `id` from now on, and its sizes.
     fn padded(&self, id: InstructionId, declared: &Shape) -> Result<(InstructionId, Vec<Sizes>), PassError> {
-        let instruction = copy_of(&self.b.computation(), id);
+        let instruction = super::copy_of(&self.b.computation(), id);
         let of = |position: usize| &self.sizes[instruction.operand(position)];
         Ok(match *instruction.op() {
             Op::Parameter { number } => self.enter(id, number, declared),
@@ -141,10 +141,6 @@ impl Padder<'_, '_> {
     ) -> InstructionId {
         self.is_inside(&self.b.dims(array), sizes, dimensions).map_or(array, |it| self.b.select(it, array, value))
     }
-}
-
-fn copy_of(computation: &Computation, id: InstructionId) -> Instruction {
-    computation[id].clone_with_operands(computation[id].operands().iter().copied())
 }
 
 fn has_dynamic_leaf(shape: &Shape) -> bool {

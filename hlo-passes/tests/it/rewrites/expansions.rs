@@ -1,9 +1,9 @@
 //! Each expansion against the evaluator's own idea of the op.
 
-use hlo_analysis::Target;
+use hlo_analysis::{Target, evaluate};
 use hlo_passes::{CompileOptions, Pipeline};
 
-use super::{check_expansion, count, parse};
+use super::{arguments, check_expansion, count, parse, rewritten};
 
 const ADD: &str = "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }";
 const GE: &str = "ge { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = pred[] compare(a, b), direction=GE }";
@@ -209,4 +209,24 @@ fn what_cannot_be_expanded_is_refused_by_name() {
         "`y`: `fft` along a dynamic dimension is not supported"
     );
     assert_eq!(refusal("ROOT x = f32[?] parameter(0)"), "`x`: a dynamic dimension without a bound is not supported");
+}
+
+#[test]
+fn permutes_in_place_become_permutes_of_slices() {
+    let module = parse(
+        "HloModule m, replica_count=3
+        ENTRY main {
+            x = f32[6] parameter(0)  y = f32[8] parameter(1)  i = s32[] parameter(2)  one = s32[] constant(1)
+            a = tuple(i)  b = tuple(one)  ab = tuple(a, b)  ba = tuple(b, a)
+            single = f32[8] collective-permute(x, y, a, b), source_target_pairs={{0,1},{1,2}}, slice_sizes={{3}}
+            start = (f32[6], f32[8]) collective-permute-start(x, y, ab, ba),
+                source_target_pairs={{0,1},{0,2},{1,2},{2,0}}, slice_sizes={{2},{2}}
+            several = f32[8] collective-permute-done(start)
+            ROOT r = tuple(single, several)
+        }",
+    );
+    let expanded = rewritten(&module, "expand,simplify", Target::host());
+    assert!(!expanded.to_text().contains(" slice_sizes"));
+    let arguments = [0, 1, 2].map(|seed| arguments(&module, seed));
+    assert_eq!(evaluate(&expanded, &arguments).unwrap(), evaluate(&module, &arguments).unwrap());
 }

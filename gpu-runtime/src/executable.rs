@@ -8,8 +8,8 @@ use hlo_analysis::Target;
 use hlo_ir::{Literal, Module, Shape, Signature};
 
 use crate::executor::Recorder;
-use crate::program::{Buffer, Program};
-use crate::{Event, InstructionSet, RuntimeError, host};
+use crate::program::{Buffer, Program, sizes};
+use crate::{CustomCalls, Event, InstructionSet, Queues, RuntimeError, host};
 
 /// What runs a module.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,7 +24,11 @@ impl DeviceKind {
     /// What to compile for.
     pub fn target(self) -> Target {
         match self {
-            Self::Host => Target::host(),
+            Self::Host => {
+                let mut target = Target::host();
+                target.native_linear_algebra = cfg!(feature = "faer");
+                target
+            }
         }
     }
 }
@@ -41,6 +45,10 @@ pub struct LoadOptions {
     pub instruction_set: Option<InstructionSet>,
     /// Added to each collective between host devices, to see how a program would fare on a slow network.
     pub link_delay: Duration,
+    /// The kernels of custom calls.
+    pub custom_calls: CustomCalls,
+    /// What `infeed`, `outfeed`, and `send` and `recv` to the host, use. Without, running one of those fails.
+    pub queues: Option<Queues>,
 }
 
 /// A program that one kind of device has prepared.
@@ -125,6 +133,10 @@ impl Executable {
             leaves
                 .filter(|(_, buffer)| buffer.size > 0)
                 .try_for_each(|(leaf, &buffer)| session.write(device, buffer, leaf.bytes()))?;
+            let leaves = arguments.iter().flat_map(Literal::leaves).zip(&self.program.memory.argument_sizes);
+            leaves
+                .filter(|(_, buffer)| buffer.size > 0)
+                .try_for_each(|(leaf, &buffer)| session.write(device, buffer, &sizes::encode(leaf)))?;
         }
         Ok(Staged { executable: self, session: Some(session) })
     }
@@ -183,6 +195,11 @@ impl Staged<'_> {
                 let mut leaf = Literal::zeroed(shape.clone());
                 if buffer.size > 0 {
                     self.session().read(device, buffer, leaf.bytes_mut())?;
+                }
+                let mut bytes = vec![0; program.memory.result_sizes[leaves.len()].size];
+                if !bytes.is_empty() {
+                    self.session().read(device, program.memory.result_sizes[leaves.len()], &mut bytes)?;
+                    leaf = sizes::decode(leaf, &bytes);
                 }
                 leaves.push(leaf);
             }

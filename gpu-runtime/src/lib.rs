@@ -21,14 +21,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod custom_call;
 mod error;
 mod executable;
 mod executor;
 mod host;
 mod kernel;
 mod program;
+mod queues;
 
+pub use custom_call::{CallFrame, CustomCalls};
 pub use error::RuntimeError;
 pub use executable::{DeviceKind, Executable, LoadOptions, Staged};
 pub use executor::{Event, Stream};
 pub use host::InstructionSet;
+pub use queues::{Port, Queues};

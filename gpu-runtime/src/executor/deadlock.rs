@@ -13,6 +13,7 @@ impl<D: Device> Executor<'_, D> {
             return Ok(());
         };
         let (mut waiting, mut finished) = (BTreeMap::<usize, Vec<usize>>::new(), Vec::new());
+        let mut receiving = Vec::new();
         for lane in &lanes {
             match lane.position.map(|position| &self.program.thunks[position]) {
                 None => finished.push(lane.id),
@@ -21,6 +22,12 @@ impl<D: Device> Executor<'_, D> {
                 {
                     waiting.entry(collective).or_default().push(lane.id);
                 }
+                Some(Thunk::Message(message)) => match self.post.awaited(message, lane.id) {
+                    Some(peer) => {
+                        receiving.push(format!("  in {}: device {}, waiting for device {peer}", message.site, lane.id))
+                    }
+                    None => return Ok(()),
+                },
                 Some(_) => return Ok(()),
             }
         }
@@ -33,9 +40,12 @@ impl<D: Device> Executor<'_, D> {
             absent.retain(|it| devices.binary_search(it).is_err());
             format!("  in {}: {}, waiting for {}", plan.site, name_devices(devices), name_devices(&absent))
         };
-        let mut waits: Vec<_> = waiting.iter().map(describe).collect();
+        let mut waits: Vec<_> = waiting.iter().map(describe).chain(receiving).collect();
+        if waits.is_empty() {
+            return Ok(());
+        }
         waits.extend((!finished.is_empty()).then(|| format!("  finished: {}", name_devices(&finished))));
-        if waiting.is_empty() { Ok(()) } else { Err(RuntimeError::Deadlock { waits: waits.join("\n") }) }
+        Err(RuntimeError::Deadlock { waits: waits.join("\n") })
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod backoff;
 mod deadlock;
+mod post;
 mod trace;
 
 use std::ops::Range;
@@ -14,6 +15,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 pub(crate) use backoff::Backoff;
+pub(crate) use post::Post;
 pub(crate) use trace::Recorder;
 pub use trace::{Event, Stream};
 
@@ -28,6 +30,12 @@ pub(crate) trait Device: Send {
 
     /// The value of a `pred` or an `s32`, once all that came before has finished.
     fn read_selector(&mut self, buffer: Buffer) -> Result<Option<i32>, RuntimeError>;
+
+    /// Copies out of the memory of a device that is idle.
+    fn read(&mut self, buffer: Buffer, bytes: &mut [u8]) -> Result<(), RuntimeError>;
+
+    /// Copies into the memory of a device that is idle.
+    fn write(&mut self, buffer: Buffer, bytes: &[u8]) -> Result<(), RuntimeError>;
 
     /// Whether all that was launched has finished.
     fn is_idle(&mut self) -> Result<bool, RuntimeError>;
@@ -78,6 +86,7 @@ pub(crate) struct Executor<'a, D> {
     pub program: &'a Program,
     pub lanes: &'a [Mutex<Lane<D>>],
     pub communicator: &'a dyn Communicator,
+    pub post: Post<'a>,
     pub team: &'a Team,
     pub recorder: Option<&'a Recorder>,
 }
@@ -159,7 +168,8 @@ impl<D: Device> Executor<'_, D> {
                     });
                     position + 1
                 }
-                Thunk::Wait(_) => break,
+                Thunk::Message(ref message) if self.post.deliver(message, lane.id, &mut lane.device)? => position + 1,
+                Thunk::Wait(_) | Thunk::Message(_) => break,
                 Thunk::Branch { selector, ref targets } => match lane.device.read_selector(selector)? {
                     Some(choice) => targets[(choice as u32 as usize).min(targets.len() - 1)],
                     None => break,

@@ -1,5 +1,6 @@
 //! Devices that are this machine's cores.
 
+mod callback;
 mod collective;
 mod combiner;
 mod communicator;
@@ -25,9 +26,9 @@ use self::communicator::SharedMemory;
 use self::memory::{Address, Block};
 use self::routine::Routine;
 use crate::executable::{Backend, Session};
-use crate::executor::{Device, Executor, Lane, Recorder};
+use crate::executor::{Device, Executor, Lane, Post, Recorder};
 use crate::program::{Buffer, Program};
-use crate::{LoadOptions, RuntimeError};
+use crate::{LoadOptions, Queues, RuntimeError};
 
 /// A program with a routine for each of its operations.
 pub(crate) struct HostProgram {
@@ -40,6 +41,7 @@ pub(crate) struct HostProgram {
     workspace_bytes: usize,
     team: Arc<Team>,
     link_delay: Duration,
+    queues: Option<Queues>,
 }
 
 /// Where one device's memory is.
@@ -67,8 +69,9 @@ impl HostProgram {
         // Devices that keep all the threads busy gain nothing by cutting their work up.
         let threads_each = team.thread_count().div_ceil(program.device_count());
         let (mut routines, mut first_routines) = (Vec::new(), vec![0]);
+        let kernels = options.custom_calls.resolver(options.device, program.device_count());
         for operation in &program.operations {
-            Routine::add_all(&mut routines, operation, set, threads_each)
+            Routine::add_all(&mut routines, operation, set, threads_each, &kernels)
                 .map_err(|what| operation.site.unsupported(what))?;
             first_routines.push(routines.len());
         }
@@ -89,6 +92,7 @@ impl HostProgram {
             workspace_bytes,
             team,
             link_delay: options.link_delay,
+            queues: options.queues.clone(),
         })
     }
 }
@@ -143,8 +147,9 @@ impl Session for HostSession {
 
     fn run(&mut self, recorder: Option<&Recorder>) -> Result<(), RuntimeError> {
         self.communicator.reset();
-        let HostProgram { program, team, .. } = &*self.host;
-        Executor { program, lanes: &self.lanes, communicator: &self.communicator, team, recorder }.run()
+        let HostProgram { program, team, queues, .. } = &*self.host;
+        let post = Post::new(queues.as_ref());
+        Executor { program, lanes: &self.lanes, communicator: &self.communicator, post, team, recorder }.run()
     }
 }
 
@@ -168,6 +173,18 @@ impl Device for HostDevice {
         let address = self.memory.address(buffer);
         // SAFETY: the buffer holds a `pred` or an `s32`, which has been written.
         Ok(Some(unsafe { if buffer.size == 1 { (*address.cast::<u8>()).into() } else { *address.cast() } }))
+    }
+
+    fn read(&mut self, buffer: Buffer, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+        // SAFETY: the buffer is an operand of the op that asks, which the schedule keeps from being written.
+        bytes.copy_from_slice(unsafe { self.memory.address(buffer).slice(buffer.size) });
+        Ok(())
+    }
+
+    fn write(&mut self, buffer: Buffer, bytes: &[u8]) -> Result<(), RuntimeError> {
+        // SAFETY: the buffer is a result of the op that asks, which nothing else uses meanwhile.
+        unsafe { self.memory.address(buffer).slice_mut(buffer.size) }.copy_from_slice(bytes);
+        Ok(())
     }
 
     fn is_idle(&mut self) -> Result<bool, RuntimeError> {

@@ -1,5 +1,6 @@
 //! How the host does each kind of operation.
 
+use super::callback::HostCallback;
 use super::fft::HostFft;
 use super::matmul::Matmul;
 use super::memory::Address;
@@ -9,6 +10,7 @@ use super::team::Team;
 use super::tile::TileProgram;
 use super::{HostDevice, InstructionSet};
 use crate::RuntimeError;
+use crate::custom_call::Resolver;
 use crate::error::Unsupported;
 use crate::kernel::Contraction;
 use crate::program::{Buffer, Operation, Work};
@@ -26,6 +28,7 @@ pub(super) enum Routine {
     Sort(Box<HostSort>),
     TopK(Box<HostTopK>),
     Fft(Box<HostFft>),
+    Callback(Box<HostCallback>),
 }
 
 impl Routine {
@@ -35,9 +38,10 @@ impl Routine {
         operation: &Operation,
         set: InstructionSet,
         thread_count: usize,
+        kernels: &Resolver<'_>,
     ) -> Result<(), Unsupported> {
         let Operation { inputs, outputs, work, .. } = operation;
-        if outputs.iter().all(|output| output.size == 0) {
+        if outputs.iter().all(|output| output.size == 0) && !matches!(work, Work::Callback(_)) {
             return Ok(());
         }
         match work {
@@ -64,6 +68,9 @@ impl Routine {
             Work::TopK { lines, k, key } => {
                 routines.push(Self::TopK(Box::new(HostTopK::new(*lines, *k, key, operation, set)?)))
             }
+            Work::Callback(callback) => {
+                routines.push(Self::Callback(Box::new(HostCallback::new(callback, &operation.site, kernels)?)));
+            }
             Work::Fft(fft) => routines.push(Self::Fft(Box::new(HostFft::new(fft, inputs[0], outputs[0])))),
         }
         Ok(())
@@ -86,7 +93,7 @@ impl Routine {
             Self::Sort(sort) => sort.scratch_bytes(),
             Self::TopK(top) => top.scratch_bytes(),
             Self::Fft(fft) => fft.scratch_bytes(),
-            Self::Copy { .. } | Self::ReplicaId(_) | Self::PartitionId(_) | Self::Scatter(_) => 0,
+            Self::Copy { .. } | Self::ReplicaId(_) | Self::PartitionId(_) | Self::Scatter(_) | Self::Callback(_) => 0,
         }
     }
 
@@ -111,6 +118,7 @@ impl Routine {
                 Self::Sort(sort) => sort.run(memory, team),
                 Self::TopK(top) => top.run(memory, team),
                 Self::Fft(fft) => fft.run(memory, team),
+                Self::Callback(callback) => callback.run(memory, device.id)?,
             }
         }
         Ok(())

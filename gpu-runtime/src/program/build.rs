@@ -4,7 +4,7 @@ use hlo_analysis::{BufferAssignment, stated_trip_count};
 use hlo_ir::{ComputationId, ElementType, InstructionId, Module, Op};
 use rustc_hash::FxHashMap;
 
-use super::{Buffer, CollectivePlan, MemoryMap, Operation, Program, Site, Thunk};
+use super::{Buffer, CollectivePlan, MemoryMap, Message, Operation, Program, Site, Thunk, Work};
 use crate::RuntimeError;
 
 /// A position among the thunks, which may not be known yet.
@@ -50,7 +50,7 @@ impl Program {
                 Thunk::Branch { targets, .. } => targets.iter_mut().for_each(|target| *target = labels[*target]),
                 Thunk::Repeat { body, exit, .. } => (*body, *exit) = (labels[*body], labels[*exit]),
                 Thunk::Jump(target) => *target = labels[*target],
-                Thunk::Launch(_) | Thunk::Start(_) | Thunk::Wait(_) | Thunk::Finish => {}
+                Thunk::Launch(_) | Thunk::Start(_) | Thunk::Wait(_) | Thunk::Message(_) | Thunk::Finish => {}
             }
         }
         Ok(program)
@@ -100,9 +100,21 @@ impl Builder<'_> {
             Op::CollectiveDone(_) | Op::AsyncDone if self.started.contains_key(&instruction.operand(0)) => {
                 self.program.thunks.push(Thunk::Wait(self.started[&instruction.operand(0)]));
             }
+            Op::Recv(_) | Op::SendDone(_) => {}
+            op @ (Op::Infeed { .. } | Op::Outfeed { .. } | Op::RecvDone(_) | Op::Send(_)) => {
+                let is_incoming = matches!(op, Op::Infeed { .. } | Op::RecvDone(_));
+                let buffers = self.buffers(within, &[if is_incoming { id } else { instruction.operand(0) }]);
+                let message = Message::new(module, computation, instruction, is_incoming, buffers)?;
+                self.program.thunks.push(Thunk::Message(Box::new(message)));
+            }
             _ => {
-                let (inputs, outputs) = (self.buffers(within, instruction.operands()), self.buffers(within, &[id]));
-                self.program.operations.push(Operation::new(module, computation, id, inputs, outputs)?);
+                let (mut inputs, mut outputs) =
+                    (self.buffers(within, instruction.operands()), self.buffers(within, &[id]));
+                let operation = match self.program.memory.add_sizes(module, instruction, &mut inputs, &mut outputs) {
+                    Some(()) => Operation { site: Site::new(module, instruction), work: Work::Copy, inputs, outputs },
+                    None => Operation::new(module, computation, id, inputs, outputs)?,
+                };
+                self.program.operations.push(operation);
                 let end = self.program.operations.len();
                 match (std::mem::take(&mut self.at_label), self.program.thunks.last_mut()) {
                     (false, Some(Thunk::Launch(operations))) => operations.end = end,

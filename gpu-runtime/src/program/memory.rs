@@ -31,6 +31,9 @@ pub(crate) struct MemoryMap {
     pub arguments: Vec<Buffer>,
     /// One for each leaf of the result.
     pub results: Vec<Buffer>,
+    /// For each leaf of the parameters and of the result, its run-time sizes. Empty where the shape is static.
+    pub argument_sizes: Vec<Buffer>,
+    pub result_sizes: Vec<Buffer>,
     pub constants: Vec<(Buffer, Literal)>,
     /// The size of each region.
     pub region_bytes: [usize; 2],
@@ -58,8 +61,21 @@ impl MemoryMap {
         let results = assignment.results().iter().map(result).collect::<Result<_, _>>()?;
         let constant = |literal: &Literal| Ok((place(Buffer::CONSTANTS, literal.bytes().len())?, literal.clone()));
         let constants = assignment.constants().iter().map(constant).collect::<Result<_, BufferError>>()?;
+        let mut place_sizes = |leaf| place(Buffer::DEVICE, super::sizes::bytes_for(leaf));
+        let leaves = entry.parameters().iter().flat_map(|&id| entry[id].shape().leaves());
+        let argument_sizes = leaves.map(&mut place_sizes).collect::<Result<_, _>>()?;
+        let result_sizes = entry.result_shape().leaves().map(place_sizes).collect::<Result<_, _>>()?;
         let arena_offset = place(Buffer::DEVICE, assignment.arena_bytes())?.offset;
-        Ok(Self { arguments, results, constants, region_bytes, arena_bytes: assignment.arena_bytes(), arena_offset })
+        Ok(Self {
+            arguments,
+            results,
+            argument_sizes,
+            result_sizes,
+            constants,
+            region_bytes,
+            arena_bytes: assignment.arena_bytes(),
+            arena_offset,
+        })
     }
 
     pub fn locate(&self, slice: &Slice) -> Buffer {

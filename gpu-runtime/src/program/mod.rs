@@ -1,18 +1,23 @@
 //! A scheduled module as every kind of device sees it: thunks over fixed buffers.
 
 mod build;
+mod callback;
 mod collective;
 mod memory;
+mod message;
 mod operation;
 mod scatter;
+pub(crate) mod sizes;
 
 use std::fmt;
 use std::ops::Range;
 
 use hlo_ir::{Instruction, Module, Shape};
 
+pub(crate) use callback::{Callback, Callee};
 pub(crate) use collective::{CollectivePlan, Transfer};
 pub(crate) use memory::{Buffer, MemoryMap};
+pub(crate) use message::{Message, Route};
 pub(crate) use operation::{Fft, Lines, Operation, Sort, Work};
 pub(crate) use scatter::{ScatterAxis, ScatterPlan};
 
@@ -40,6 +45,8 @@ pub(crate) enum Thunk {
     Start(usize),
     /// Waits for a collective to have read and written this device's buffers.
     Wait(usize),
+    /// Puts a value on a queue, or waits to take one.
+    Message(Box<Message>),
     /// Jumps to the target that a `pred` or an `s32` names, or to the last if it names none.
     Branch {
         selector: Buffer,

@@ -2,7 +2,7 @@
 
 use hlo_ir::{ArrayShape, Computation, Dims, ElementType, FftType, InstructionId, Module, Op};
 
-use super::{Buffer, ScatterPlan, Site};
+use super::{Buffer, Callback, ScatterPlan, Site};
 use crate::RuntimeError;
 use crate::error::Unsupported;
 use crate::kernel::{Function, Kernel, lower};
@@ -34,6 +34,7 @@ pub(crate) enum Work {
         key: Function,
     },
     Fft(Fft),
+    Callback(Callback),
 }
 
 /// An array as `outer` blocks of `length` rows of `inner` elements. A line runs through the rows of one block.
@@ -72,7 +73,13 @@ impl Operation {
         outputs: Vec<Buffer>,
     ) -> Result<Self, RuntimeError> {
         let site = Site::new(module, &computation[id]);
-        let work = Work::new(module, computation, id).map_err(|what| site.unsupported(what))?;
+        let work = match computation[id].op() {
+            Op::CustomCall(_) | Op::RngGetAndUpdateState { .. } => {
+                Callback::new(module, computation, &computation[id], &inputs, &outputs).map(Work::Callback)
+            }
+            _ => Work::new(module, computation, id),
+        };
+        let work = work.map_err(|what| site.unsupported(what))?;
         Ok(Self { site, work, inputs, outputs })
     }
 
@@ -117,9 +124,6 @@ impl Work {
                 key: Function::total_order_key(first().element_type(), largest)?,
             },
             Op::Fft { fft_type, lengths } => Self::Fft(Fft::new(first(), *fft_type, lengths)),
-            Op::CustomCall(call) => {
-                return Err(Unsupported(format!("the custom call `{}`", call.target.escape_debug())));
-            }
             _ => Self::Kernels(lower(module, computation, id)?),
         })
     }

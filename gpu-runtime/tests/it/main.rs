@@ -1,8 +1,10 @@
 //! Tests of compiled programs on devices.
 
+mod custom_calls;
 mod execution;
 mod kernels;
 mod memory_limit;
+mod messages;
 mod random;
 
 use gpu_runtime::{Executable, LoadOptions};

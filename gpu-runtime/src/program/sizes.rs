@@ -1,0 +1,57 @@
+//! The run-time sizes of dynamic arguments and results.
+//!
+//! Such an array fills its bounds, and its sizes lie in a buffer of their own. The compiler leaves dynamic shapes
+//! only at `PadToStatic` and `SliceToDynamic`, which are then plain copies.
+
+use hlo_ir::{Instruction, Literal, Module, Shape};
+
+use super::{Buffer, MemoryMap};
+
+const SIZE_BYTES: usize = size_of::<i32>();
+
+/// The room that the sizes of `leaf` take, which is none if it is static.
+pub(super) fn bytes_for(leaf: &Shape) -> usize {
+    leaf.as_array().filter(|it| !it.is_static()).map_or(0, |it| it.rank() * SIZE_BYTES)
+}
+
+pub(crate) fn encode(leaf: &Literal) -> Vec<u8> {
+    leaf.dynamic_sizes().unwrap_or(leaf.array_shape().dims()).iter().flat_map(|&it| (it as i32).to_ne_bytes()).collect()
+}
+
+pub(crate) fn decode(leaf: Literal, bytes: &[u8]) -> Literal {
+    let size =
+        |(bytes, &bound): (&[u8], &usize)| (bytemuck::pod_read_unaligned::<i32>(bytes).max(0) as usize).min(bound);
+    let sizes: Vec<_> = bytes.chunks_exact(SIZE_BYTES).zip(leaf.array_shape().dims()).map(size).collect();
+    leaf.with_dynamic_sizes(&sizes).expect("the sizes are within the bounds")
+}
+
+impl MemoryMap {
+    /// Adds the buffers of sizes to the inputs or outputs of `call`, if it is one of the compiler's two.
+    pub(super) fn add_sizes(
+        &self,
+        module: &Module,
+        call: &Instruction,
+        inputs: &mut Vec<Buffer>,
+        outputs: &mut Vec<Buffer>,
+    ) -> Option<()> {
+        let target = call.op().custom_call_target()?;
+        let place = std::str::from_utf8(&call.annotations().backend_config).ok()?;
+        let number = |key: &str| place.split_once(key)?.1.split([',', '}']).next()?.parse::<usize>().ok();
+        let (sizes, short, long) = match target {
+            "PadToStatic" => {
+                let earlier = module.entry().parameters().get(..number("parameter = ")?)?;
+                let first: usize = earlier.iter().map(|&it| module.entry()[it].shape().leaf_count()).sum();
+                (self.argument_sizes.get(first.checked_add(number("leaf = ")?)?)?, inputs, outputs)
+            }
+            "SliceToDynamic" => (self.result_sizes.get(number("leaf = ")?)?, outputs, inputs),
+            _ => return None,
+        };
+        let each = (0..sizes.size).step_by(SIZE_BYTES).map(|at| Buffer {
+            offset: sizes.offset + at,
+            size: SIZE_BYTES,
+            ..*sizes
+        });
+        let all: Vec<_> = short.iter().copied().chain(each).collect();
+        all.iter().map(|it| it.size).eq(long.iter().map(|it| it.size)).then(|| *short = all)
+    }
+}

@@ -2,9 +2,6 @@
 
 use crate::{PassError, Pipeline, Stage};
 
-/// Named sequences of passes.
-const GROUPS: &[(&str, fn() -> Pipeline)] = &[];
-
 /// Every pass that has a name: those of the compiler's pipeline, and those that run only when asked for.
 fn named_passes() -> Pipeline {
     // The first of a name is found, and the pipeline has an `async-collective-creator` that converts less.
@@ -16,15 +13,14 @@ fn named_passes() -> Pipeline {
 }
 
 impl Pipeline {
-    /// The passes or groups of passes with these names, in this order.
+    /// The passes with these names, in this order.
     pub fn from_names<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Result<Self, PassError> {
         names.into_iter().try_fold(Self::new(), |pipeline, name| Ok(pipeline.then_all(find(name.as_ref())?)))
     }
 
     /// The names that [`Pipeline::from_names`] knows, sorted.
     pub fn known_names() -> Vec<String> {
-        let passes = named_passes().into_passes().map(|pass| pass.name().to_owned());
-        let mut names: Vec<_> = passes.chain(GROUPS.iter().map(|(name, _)| (*name).to_owned())).collect();
+        let mut names: Vec<_> = named_passes().into_passes().map(|pass| pass.name().to_owned()).collect();
         names.sort();
         names.dedup();
         names
@@ -32,8 +28,8 @@ impl Pipeline {
 }
 
 fn find(name: &str) -> Result<Pipeline, PassError> {
-    let group = GROUPS.iter().find(|(it, _)| *it == name).map(|(_, group)| group());
-    group
-        .or_else(|| named_passes().into_passes().find(|pass| pass.name() == name).map(Pipeline::from))
+    let found = named_passes().into_passes().find(|pass| pass.name() == name);
+    found
+        .map(Pipeline::from)
         .ok_or_else(|| PassError::UnknownPass { name: name.to_owned(), known: Pipeline::known_names() })
 }

@@ -77,7 +77,7 @@ pub struct Program {
 }
 
 enum Runner {
-    Evaluator(Module),
+    Evaluator(Box<Module>),
     Runtime(Executable),
 }
 
@@ -108,7 +108,7 @@ impl DeviceFlags {
         let instruction_count = module.instruction_count();
         let runner = match device {
             Some(device) => Runner::Runtime(Executable::load(&module, &self.load_options(device))?),
-            None => Runner::Evaluator(module),
+            None => Runner::Evaluator(Box::new(module)),
         };
         Ok(Program { runner, distribution, instruction_count, compile_time: start.elapsed() })
     }

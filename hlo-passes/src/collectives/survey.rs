@@ -22,9 +22,11 @@ pub(super) struct Survey {
     partitions: usize,
     spellings: RefCell<FxHashMap<Collective, Option<Members>>>,
     /// The distinct groups and pairs, however they are spelled.
-    members: RefCell<IndexSet<(Vec<Vec<usize>>, Vec<(usize, usize)>), FxBuildHasher>>,
+    members: RefCell<IndexSet<GroupsAndPairs, FxBuildHasher>>,
     last_channel: Cell<i64>,
 }
+
+type GroupsAndPairs = (Vec<Vec<usize>>, Vec<(usize, usize)>);
 
 /// Groups, and their position in [`Survey::members`].
 type Members = (Rc<DeviceGroups>, usize);

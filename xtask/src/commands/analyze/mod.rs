@@ -12,7 +12,7 @@ use crate::status::Status;
 #[derive(Subcommand)]
 pub enum Analyze {
     Replication(replication::AnalyzeReplication),
-    Cost(cost::AnalyzeCost),
+    Cost(Box<cost::AnalyzeCost>),
 }
 
 impl Analyze {

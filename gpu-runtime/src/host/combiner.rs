@@ -1,17 +1,24 @@
 //! Combines runs of elements into others, for scatters and for collectives that reduce.
 
+use hlo_ir::BinaryOp;
+
 use super::InstructionSet;
 use super::memory::Address;
-use super::simd::{self, Fold, FoldDirection, FoldLoop};
+use super::simd::{self, Extremes, Fold, FoldDirection, FoldLoop};
 use super::tile::VectorFunction;
 use crate::error::Unsupported;
-use crate::kernel::Function;
+use crate::kernel::{Carrier, Function};
 
 pub(super) struct Combiner {
     method: Method,
+    /// For the commonest combiners, a form for single elements.
+    pub scalar: Option<ScalarLoop>,
     /// The bytes of an element of each array that is written, and then of each that is read.
     pub widths: Vec<usize>,
 }
+
+/// Combines the elements of the second array into the first, at these pairs of positions in them, in order.
+pub(super) type ScalarLoop = unsafe fn(Address, Address, &[[usize; 2]]);
 
 enum Method {
     Overwrite,
@@ -35,7 +42,32 @@ impl Combiner {
             }
             None => Method::General(VectorFunction::in_place(function, set)?),
         };
-        Ok(Self { method, widths })
+        macro_rules! scalar {
+            ($T:ty, $combine:expr) => {
+                Some(
+                    (|target, source, pairs| {
+                        for &[to, from] in pairs {
+                            // SAFETY: the caller gives valid positions.
+                            unsafe {
+                                *target.cast::<$T>().add(to) =
+                                    $combine(*target.cast::<$T>().add(to), *source.cast::<$T>().add(from))
+                            };
+                        }
+                    }) as ScalarLoop,
+                )
+            };
+        }
+        let scalar = match (&method, function.as_fold(), first.carrier, &widths[..]) {
+            (Method::Overwrite, .., [4, 4]) => scalar!(u32, |_, new| new),
+            (Method::Fold(_), Some(BinaryOp::Add), Carrier::F32, _) => scalar!(f32, std::ops::Add::add),
+            (Method::Fold(_), Some(BinaryOp::Add), Carrier::F64, _) => scalar!(f64, std::ops::Add::add),
+            (Method::Fold(_), Some(BinaryOp::Add), Carrier::S32 | Carrier::U32, _) => scalar!(u32, u32::wrapping_add),
+            (_, Some(BinaryOp::Add), Carrier::S64 | Carrier::U64, _) => scalar!(u64, u64::wrapping_add),
+            (Method::Fold(_), Some(BinaryOp::Maximum), Carrier::F32, _) => scalar!(f32, Extremes::greater),
+            (Method::Fold(_), Some(BinaryOp::Minimum), Carrier::F32, _) => scalar!(f32, Extremes::lesser),
+            _ => None,
+        };
+        Ok(Self { method, scalar, widths })
     }
 
     /// Combines `count` elements of the second half of `arrays` into the first.

@@ -15,6 +15,9 @@ use crate::program::{Buffer, Fft, Lines};
 /// The elements below which a task is not worth another thread.
 const TASK_ELEMENTS: usize = 4096;
 
+/// The most elements of lines that are transformed together.
+const BATCH_ELEMENTS: usize = 16 << 10;
+
 pub(super) struct HostFft {
     passes: Passes,
     input: Buffer,
@@ -114,38 +117,82 @@ impl<T: FftNum> Pass<T> {
         passes
     }
 
+    /// The lines that are transformed together. Neighbouring columns share their cache lines.
+    fn batch_length(&self) -> usize {
+        if self.source.inner > 1 { (BATCH_ELEMENTS / self.plan.len()).clamp(1, 16) } else { 1 }
+    }
+
     fn scratch_bytes(&self) -> usize {
-        (self.plan.len() + self.plan.get_inplace_scratch_len()) * size_of::<Complex<T>>()
+        (self.batch_length() * self.plan.len() + self.plan.get_inplace_scratch_len()) * size_of::<Complex<T>>()
     }
 
     unsafe fn run(&self, source: Address, target: Address, team: &Team) {
-        let (length, stride) = (self.plan.len(), self.source.inner);
-        let scale = T::one() / T::from_usize(length).expect("a float is near to any length");
-        // SAFETY: as the caller promises. Each task has its own lines, and reads one whole before it writes it.
-        team.run_ranges(self.source.count(), TASK_ELEMENTS / length, |lines| {
-            with_scratch(self.scratch_bytes(), |scratch| unsafe {
-                let (signal, spare) = scratch
-                    .slice_mut::<Complex<T>>(self.scratch_bytes() / size_of::<Complex<T>>())
-                    .split_at_mut(length);
-                for line in lines {
-                    let (from, to) = (self.source.start(line), self.target.start(line));
-                    for (at, value) in signal[..self.source.length].iter_mut().enumerate() {
-                        *value = match self.fft_type {
-                            FftType::Rfft => Complex::new(*source.cast::<T>().add(from + at), Zero::zero()),
-                            _ => *source.cast::<Complex<T>>().add(from + at * stride),
-                        };
-                    }
-                    (self.source.length..length).for_each(|at| signal[at] = signal[length - at].conj());
-                    self.plan.process_with_scratch(signal, spare);
-                    for (at, &value) in signal[..self.target.length].iter().enumerate() {
-                        match self.fft_type {
-                            FftType::Irfft => *target.cast::<T>().add(to + at) = value.re * scale,
-                            FftType::Ifft => *target.cast::<Complex<T>>().add(to + at * stride) = value.scale(scale),
-                            FftType::Fft | FftType::Rfft => *target.cast::<Complex<T>>().add(to + at * stride) = value,
-                        }
-                    }
+        team.run_ranges(self.source.count(), TASK_ELEMENTS / self.plan.len(), |mut lines| {
+            with_scratch(self.scratch_bytes(), |scratch| {
+                while !lines.is_empty() {
+                    let count =
+                        self.batch_length().min(lines.len()).min(self.source.inner - lines.start % self.source.inner);
+                    // SAFETY: as the caller promises, and each task has its own lines.
+                    unsafe { self.transform(source, target, lines.start, count, scratch) };
+                    lines.start += count;
                 }
-            })
+            });
         });
+    }
+
+    /// Transforms `count` lines that lie side by side. It reads them whole before it writes them.
+    unsafe fn transform(&self, source: Address, target: Address, line: usize, count: usize, scratch: Address) {
+        let (length, stride, from, to) =
+            (self.plan.len(), self.source.inner, self.source.start(line), self.target.start(line));
+        let is_inverse = matches!(self.fft_type, FftType::Ifft | FftType::Irfft);
+        let scale =
+            T::one() / T::from_usize(if is_inverse { length } else { 1 }).expect("a float is near to any length");
+        // SAFETY: the caller gives the lines, and scratch of `scratch_bytes`.
+        unsafe {
+            let (signals, spare) = scratch
+                .slice_mut::<Complex<T>>(self.scratch_bytes() / size_of::<Complex<T>>())
+                .split_at_mut(count * length);
+            let (real_source, real_target) = (source.plus(from * size_of::<T>()), target.plus(to * size_of::<T>()));
+            let (source, target) =
+                (source.cast::<Complex<T>>().wrapping_add(from), target.cast::<Complex<T>>().wrapping_add(to));
+            if self.fft_type == FftType::Rfft {
+                signals
+                    .iter_mut()
+                    .zip(real_source.slice(length))
+                    .for_each(|(value, &re)| *value = Complex::new(re, Zero::zero()));
+            } else if stride == 1 {
+                signals.as_mut_ptr().copy_from_nonoverlapping(source, self.source.length);
+                let (given, mirrored) = signals.split_at_mut(self.source.length);
+                mirrored
+                    .iter_mut()
+                    .rev()
+                    .zip(given.iter().skip(1))
+                    .for_each(|(value, partner)| *value = partner.conj());
+            } else {
+                for at in 0..length {
+                    (0..count)
+                        .for_each(|it| *signals.get_unchecked_mut(it * length + at) = *source.add(at * stride + it));
+                }
+            }
+            self.plan.process_with_scratch(signals, spare);
+            if self.fft_type == FftType::Irfft {
+                real_target
+                    .slice_mut(length)
+                    .iter_mut()
+                    .zip(&*signals)
+                    .for_each(|(out, value)| *out = value.re * scale);
+            } else if stride == 1 {
+                signals[..self.target.length]
+                    .iter()
+                    .enumerate()
+                    .for_each(|(at, value)| *target.add(at) = value.scale(scale));
+            } else {
+                for at in 0..length {
+                    (0..count).for_each(|it| {
+                        *target.add(at * stride + it) = signals.get_unchecked(it * length + at).scale(scale)
+                    });
+                }
+            }
+        }
     }
 }

@@ -57,7 +57,7 @@ fn check(body: &str) {
 
 #[test]
 fn matrix_products_in_every_order_and_with_ragged_edges() {
-    for (m, k, n) in [(1, 70, 333), (5, 40, 2100), (13, 400, 65), (103, 131, 10), (150, 33, 290), (2, 900, 7)] {
+    for (m, k, n) in [(1, 70, 333), (5, 70, 2100), (13, 400, 65), (103, 131, 10), (150, 33, 290), (2, 900, 7)] {
         for form in 0..4 {
             let (lhs, lhs_contracting) = if form & 1 == 0 { ([m, k], 1) } else { ([k, m], 0) };
             let (rhs, rhs_contracting) = if form & 2 == 0 { ([k, n], 0) } else { ([n, k], 1) };
@@ -67,6 +67,18 @@ fn matrix_products_in_every_order_and_with_ragged_edges() {
                  ROOT c = {ty}[{m},{n}] dot(a, b), lhs_contracting_dims={{{lhs_contracting}}}, rhs_contracting_dims={{{rhs_contracting}}}"
             ));
         }
+    }
+}
+
+#[test]
+fn products_of_other_types() {
+    for (operand, result, k) in
+        [("s8", "s32", 70), ("s8", "s32", 1100), ("s8", "s8", 70), ("bf16", "f32", 70), ("c64", "c64", 30)]
+    {
+        check(&format!(
+            "a = {operand}[9,{k}] parameter(0)  b = {operand}[{k},20] parameter(1)
+             ROOT c = {result}[9,20] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"
+        ));
     }
 }
 

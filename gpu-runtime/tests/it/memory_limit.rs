@@ -2,7 +2,7 @@
 
 use gpu_runtime::{Executable, LoadOptions};
 use hlo_analysis::BufferAssignment;
-use hlo_analysis::testing::{ProgramOptions, RandomProgram};
+use hlo_analysis::testing::{Family, ProgramOptions, RandomProgram};
 use hlo_ir::{ArrayShape, ElementType, Literal, Module, parse_module};
 use hlo_passes::{CompileOptions, PassError, compile};
 
@@ -49,9 +49,18 @@ fn activations_are_computed_again_for_the_backward_pass() {
 
 #[test]
 fn random_programs_keep_their_results_in_the_least_memory_that_can_be_reached() {
+    use Family::{Control, Dot, Elementwise, Indexing, Reduction, Sort};
+    let families = vec![Dot, Dot, Elementwise, Elementwise, Reduction, Indexing, Sort, Control];
+    let options = ProgramOptions {
+        steps: 40,
+        families,
+        element_types: vec![ElementType::F32],
+        zero_sizes: false,
+        ..Default::default()
+    };
     let mut lowered = 0;
-    for seed in 0..100 {
-        let program = RandomProgram::new(seed, &ProgramOptions { steps: 30, ..Default::default() });
+    for seed in 0..300 {
+        let program = RandomProgram::new(seed, &options);
         let needed_bytes = match within(&program.module, Some(0)) {
             Err(PassError::MemoryLimit { needed_bytes, .. }) => needed_bytes,
             other => panic!("seed {seed}: {:?}", other.err()),

@@ -62,7 +62,7 @@ pub(crate) struct ProductSizes {
     batch: usize,
     pub(super) rows: usize,
     pub(super) columns: usize,
-    depth: usize,
+    pub depth: usize,
 }
 
 impl ProductSizes {

@@ -1,6 +1,6 @@
 //! `product-canonicalizer`: brings large dots and convolutions into forms that the device's matrix routines take.
 //!
-//! Narrow floats that the routines lack are widened, a complex product becomes four real ones, and where the routines
+//! Narrow floats and small integers become the floats that the routines have, a complex product becomes four real ones, and where the routines
 //! read only through strides, a convolution's padding becomes a `pad`:
 //!
 //! ```text
@@ -28,12 +28,8 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
     let (given, ty) = ([product.operand(0), product.operand(1)], product.element_type());
     let types = [builder.element_type(given[0]), builder.element_type(given[1]), ty];
     let is_native = types[0] == types[1] && types.iter().all(|it| target.matmul_types.contains(it));
-    let part = if types.iter().any(|it| it.real_part().bits() == 64) { ElementType::F64 } else { ElementType::F32 };
-    let is_inexact = |it: &ElementType| if ty.is_complex() { it.is_complex() } else { it.is_float() };
-    let widens = !is_native
-        && sizes.suits_library(target)
-        && types.iter().all(is_inexact)
-        && target.matmul_types.contains(&part);
+    let part = computing_type(types, sizes.depth).filter(|it| target.matmul_types.contains(it));
+    let part = part.filter(|_| !is_native && sizes.suits_library(target));
 
     let (mut op, mut operands) = (product.op().clone(), given);
     if let (Op::Convolution(convolution), true) = (&mut op, target.strided_contractions) {
@@ -48,9 +44,9 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
             operands[0] = padded_with_zeros(builder, given[0], &padding);
         }
     }
-    if !widens {
+    let Some(part) = part else {
         return (operands != given).then(|| builder.emit_as(op, &operands, product.shape().clone()));
-    }
+    };
     let multiply = |a, b| builder.emit_as(op.clone(), &[a, b], Shape::array(part, product.dims()));
     let result = if ty.is_complex() {
         let parts =
@@ -62,6 +58,28 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
         multiply(builder.convert(operands[0], part), builder.convert(operands[1], part))
     };
     Some(builder.convert(result, ty))
+}
+
+/// The real float in which a sum of `depth` products is as good as in its own types: for integers, exact.
+fn computing_type(types @ [lhs, rhs, result]: [ElementType; 3], depth: usize) -> Option<ElementType> {
+    if types.iter().all(|it| if result.is_complex() { it.is_complex() } else { it.is_float() }) {
+        return Some(if types.iter().any(|it| it.real_part().bits() == 64) {
+            ElementType::F64
+        } else {
+            ElementType::F32
+        });
+    }
+    let ranges = [lhs, rhs, result].map(|it| it.integer_range().filter(|_| it.is_integer()));
+    let [lhs, rhs, result] = [ranges[0]?, ranges[1]?, ranges[2]?];
+    let bound = [lhs, rhs]
+        .into_iter()
+        .try_fold(depth as i128, |bound, (least, greatest)| bound.checked_mul(greatest.max(-least)))?;
+    // A sum that could wrap around is left to the integers.
+    let fits = bound <= result.1 && (result.0 < 0 || lhs.0 == 0 && rhs.0 == 0);
+    [(24, ElementType::F32), (53, ElementType::F64)]
+        .into_iter()
+        .find(|(bits, _)| fits && bound <= 1 << bits)
+        .map(|it| it.1)
 }
 
 /// A convolution and the gradient of its kernel pad alike, and share the result.

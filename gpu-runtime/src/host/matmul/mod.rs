@@ -41,7 +41,10 @@ impl Matmul {
     ) -> Option<Self> {
         let ty = Some(contraction.operand_type).filter(|&it| it == contraction.result_type)?;
         let (rows, columns) = (ContractionAxis::count(&contraction.rows), ContractionAxis::count(&contraction.columns));
-        if rows.max(columns) < 4 || inputs.iter().any(|input| input.overlaps(output)) {
+        let is_along_outputs = contraction.rows.last().is_some_and(|it| it.lhs == 1)
+            || contraction.columns.last().is_some_and(|it| it.rhs == 1);
+        let is_vector = rows.min(columns) == 1 && !(is_along_outputs && rows.max(columns) >= 64);
+        if is_vector || rows.max(columns) < 4 || inputs.iter().any(|input| input.overlaps(output)) {
             return None;
         }
         let (operands, routine) = match ty {

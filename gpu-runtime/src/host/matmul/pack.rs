@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::InstructionSet;
-use crate::host::simd::{TRANSPOSE_BLOCK, transpose_block};
+use crate::host::simd::{TRANSPOSE_BLOCK, copy_run, multiversion, transpose_block};
 use crate::kernel::ContractionAxis;
 
 /// Fills `table` with the offsets of the positions of `axes` from `first` on, for one of the three arrays.
@@ -54,13 +54,29 @@ pub(super) unsafe fn pack(
     lines: &[isize],
     places: &[isize],
 ) {
+    // SAFETY: as the caller promises.
+    unsafe { pack_loop(set)(set, target, stride, source, lines, places) }
+}
+
+multiversion!(pack_loop [] []
+    (set: InstructionSet, target: *mut f32, stride: usize, source: *const f32, lines: &[isize], places: &[isize]) => pack_body);
+
+#[inline(always)]
+unsafe fn pack_body<const FMA: bool>(
+    set: InstructionSet,
+    target: *mut f32,
+    stride: usize,
+    source: *const f32,
+    lines: &[isize],
+    places: &[isize],
+) {
     let runs = |offsets| <[isize]>::chunk_by(offsets, |a, b| a + 1 == *b);
     let element = |line: isize, place: isize| source.wrapping_offset(line + place);
     let mut first_place = 0;
     // SAFETY: as the caller promises.
     unsafe {
         if places.len() >= TRANSPOSE_BLOCK
-            && !is_run(&places[..4])
+            && runs(places).count() * 4 > places.len()
             && runs(lines).count() * TRANSPOSE_BLOCK <= lines.len()
         {
             for group in places.chunks_exact(TRANSPOSE_BLOCK) {
@@ -84,11 +100,7 @@ pub(super) unsafe fn pack(
             for (number, &line) in lines.iter().enumerate() {
                 match run {
                     &[place] => *target.add(number * stride + first_place) = *element(line, place),
-                    _ => std::ptr::copy_nonoverlapping(
-                        element(line, run[0]),
-                        target.add(number * stride + first_place),
-                        run.len(),
-                    ),
+                    _ => copy_run(target.add(number * stride + first_place), element(line, run[0]), run.len()),
                 }
             }
             first_place += run.len();

@@ -63,14 +63,15 @@ impl SingleProduct {
         let is_compact =
             columns <= 256 && span(|it| it.rhs) <= 2 * columns && (columns.is_multiple_of(family.lanes) || rows < 64);
         // Sweeping along a few rows of a wide operand reads it in the order that the processor expects.
-        let streams = is_contiguous && rows <= FEW_ROWS && !is_compact;
+        let is_read_in_place = is_contiguous && (rows <= FEW_ROWS || is_compact);
+        let streams = is_read_in_place && !is_compact && columns * depth > 2 * BLOCK_ELEMENTS;
         let depth_block =
             depth.div_ceil(depth.div_ceil(if streams { 16 } else { MAX_DEPTH })).next_multiple_of(8).min(depth);
         let column_block = (BLOCK_ELEMENTS / depth_block).min(MAX_COLUMNS).next_multiple_of(family.panel_width());
         let column_block = column_block.min(columns.next_multiple_of(family.panel_width()));
         let packs_lhs =
             span(|it| it.lhs) >= 128 && rows > FEW_ROWS && contraction.rows.last().is_some_and(|it| it.lhs == 1);
-        let packs_rhs = !(streams || is_contiguous && is_compact);
+        let packs_rhs = !is_read_in_place;
 
         // A few rows are bound by memory, at about the time of a full block.
         let work =

@@ -57,6 +57,14 @@ pub(crate) fn narrowing(width: usize) -> Map {
     }
 }
 
+/// Puts two elements of `width` bytes side by side, as the parts of a complex number lie.
+pub(crate) fn pairing(width: usize) -> Map {
+    match width {
+        4 => map!(vector_loop [] |re: u32, im: u32| -> [u32; 2] { [re, im] }),
+        _ => map!(vector_loop [] |re: u64, im: u64| -> [u64; 2] { [re, im] }),
+    }
+}
+
 /// Loops of rare formats get the format as a scalar second operand: the type's position in `ElementType::ALL`.
 #[inline(always)]
 fn format_at(position: u32) -> FloatFormat {

@@ -3,7 +3,7 @@
 use hlo_ir::{BinaryOp, Direction, UnaryOp};
 
 use super::math::{self, fma};
-use super::{Map, map};
+use super::{Map, double, map};
 use crate::kernel::Carrier;
 
 macro_rules! float_unary {
@@ -49,15 +49,21 @@ pub(crate) fn unary(op: UnaryOp, carrier: Carrier) -> Option<Map> {
             map!(vector_loop [] |x: f32| -> f32 { math::sine::<FMA>(x, 1) } unless (x.abs() > math::MAX_ANGLE) { x.cos() })
         }
         (Carrier::F32, _) => float_unary!(op, f32),
-        (Carrier::F64, Exp) => map!(scalar_loop [] |x: f64| -> f64 { x.exp() }),
-        (Carrier::F64, Expm1) => map!(scalar_loop [] |x: f64| -> f64 { x.exp_m1() }),
-        (Carrier::F64, Log) => map!(scalar_loop [] |x: f64| -> f64 { x.ln() }),
+        (Carrier::F64, Exp) => {
+            map!(vector_loop [] |x: f64| -> f64 { double::exp::<FMA>(x) } unless (x.abs() > double::MAX_EXPONENT) { x.exp() })
+        }
+        (Carrier::F64, Expm1) => {
+            map!(vector_loop [] |x: f64| -> f64 { double::expm1::<FMA>(x) } unless (x.abs() > double::MAX_EXPONENT) { x.exp_m1() })
+        }
+        (Carrier::F64, Log) => {
+            map!(vector_loop [] |x: f64| -> f64 { double::log::<FMA, 10>(x) } unless (!double::is_ordinary(x)) { x.ln() })
+        }
         (Carrier::F64, Log1p) => map!(scalar_loop [] |x: f64| -> f64 { x.ln_1p() }),
         (Carrier::F64, Logistic) => map!(scalar_loop [] |x: f64| -> f64 {
             let small = (-x.abs()).exp();
             (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
         }),
-        (Carrier::F64, Tanh) => map!(scalar_loop [] |x: f64| -> f64 { x.tanh() }),
+        (Carrier::F64, Tanh) => map!(vector_loop [] |x: f64| -> f64 { double::tanh::<FMA>(x) }),
         (Carrier::F64, Erf) => map!(scalar_loop [] |x: f64| -> f64 { libm::erf(x) }),
         (Carrier::F64, Sin) => map!(scalar_loop [] |x: f64| -> f64 { x.sin() }),
         (Carrier::F64, Cos) => map!(scalar_loop [] |x: f64| -> f64 { x.cos() }),
@@ -125,11 +131,30 @@ macro_rules! integer_binary {
 /// A commutative op has a loop for a scalar second operand only.
 pub(crate) fn binary(op: BinaryOp, carrier: Carrier) -> Option<Map> {
     Some(match carrier {
+        Carrier::F32 if op == BinaryOp::Power => map!(vector_loop [2] |a: f32, b: f32| -> f32 {
+            double::single_power::<FMA>(a, b)
+        } unless (!(double::is_ordinary(a.into()) & b.is_finite())) { a.powf(b) }),
+        Carrier::S32 if op == BinaryOp::Divide => map!(vector_loop [2] |a: i32, b: i32| -> i32 { quotient(a, b) }),
+        Carrier::S32 if op == BinaryOp::Remainder => {
+            map!(vector_loop [2] |a: i32, b: i32| -> i32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b)) })
+        }
         Carrier::F32 => float_binary!(op, f32),
         Carrier::F64 => float_binary!(op, f64),
         Carrier::S32 | Carrier::U32 => integer_binary!(op, carrier.is_signed(), u32, i32, u64, i64),
         Carrier::S64 | Carrier::U64 | Carrier::Index => integer_binary!(op, carrier.is_signed(), u64, i64, u128, i128),
     })
+}
+
+/// HLO's division. No processor divides vectors of integers, but an `f64` quotient is near enough to round right.
+#[inline(always)]
+fn quotient(a: i32, b: i32) -> i32 {
+    const SHIFTER: f64 = 6_755_399_441_055_744.0;
+    if b == 0 { -1 } else { ((f64::from(a) / f64::from(b)).trunc() + SHIFTER).to_bits() as i32 }
+}
+
+/// `x << a | x >> b` on 32 bits, which is how a rotation is written.
+pub(crate) fn funnel_shift() -> Map {
+    map!(vector_loop [6] |x: u32, a: u32, b: u32| -> u32 { x.unbounded_shl(a) | x.unbounded_shr(b) })
 }
 
 /// How a product and a third value are put together.

@@ -18,7 +18,7 @@ fn polynomial<const FMA: bool, const N: usize>(x: f32, coefficients: [f32; N]) -
 }
 
 /// HLO's maximum and minimum: a NaN wins, and -0 is less than +0.
-pub(super) trait Extremes {
+pub(crate) trait Extremes {
     fn greater(self, other: Self) -> Self;
     fn lesser(self, other: Self) -> Self;
 }

@@ -2,16 +2,19 @@
 
 mod chain;
 mod convert;
+mod double;
 mod elementwise;
 mod fold;
 mod math;
+mod runs;
 mod transpose;
 
 pub(crate) use chain::{BLOCK_BYTES, ChainLoop, Code, Link, Operand, chain_loop};
-pub(crate) use convert::{conversion, decoder, encoder, narrowing, rounder, widening};
-pub(crate) use elementwise::{MultiplyAdd, binary, comparison, multiply_add, selection, unary};
+pub(crate) use convert::{conversion, decoder, encoder, narrowing, pairing, rounder, widening};
+pub(crate) use elementwise::{MultiplyAdd, binary, comparison, funnel_shift, multiply_add, selection, unary};
 pub(crate) use fold::{Fold, FoldDirection, FoldLoop, fold, fold_of_products};
-pub(crate) use math::fma;
+pub(crate) use math::{Extremes, fma};
+pub(crate) use runs::{copy_run, fill_run};
 pub(crate) use transpose::{TRANSPOSE_BLOCK, transpose_block};
 
 /// The vector instructions that host kernels use.

@@ -11,6 +11,7 @@ use crate::kernel::Carrier;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Linkable {
     Copy,
+    /// The block must be the first operand.
     Unary(Code),
     /// The codes for when the block is the first operand, and the second.
     Binary(Code, Option<Code>),

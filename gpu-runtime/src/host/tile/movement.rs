@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::step::{Frame, Place, Step};
 use crate::InstructionSet;
 use crate::host::memory::Address;
-use crate::host::simd::{TRANSPOSE_BLOCK, multiversion, transpose_block};
+use crate::host::simd::{TRANSPOSE_BLOCK, copy_run, fill_run, multiversion, transpose_block};
 
 /// One axis of a walk, with strides in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,14 +87,16 @@ pub(super) fn move_step(target: Place, source: Source, mut strides: Strides, set
     let across =
         outer.iter().position(|it| it.source == 1 && it.size >= TRANSPOSE_BLOCK).filter(|_| columns.source.abs() > 1);
     let mut rows = across.map(|it| outer.remove(it)).or_else(|| outer.pop()).unwrap_or(SINGLE);
-    if columns.size <= 4 && rows.size > 2 * columns.size {
+    let is_run = columns.target == 1 && columns.index == 0 && matches!(columns.source, 0 | 1);
+    if columns.size <= 4 - usize::from(is_run) && rows.size > 2 * columns.size {
         std::mem::swap(&mut rows, &mut columns);
     }
     let run = match width {
         1 => plane_loop::<u8>(set),
         2 => plane_loop::<u16>(set),
         4 => plane_loop::<u32>(set),
-        _ => plane_loop::<u64>(set),
+        8 => plane_loop::<[u32; 2]>(set),
+        _ => plane_loop::<[u64; 2]>(set),
     };
     let plane = Plane { rows, columns, readable: (0, usize::MAX), set };
     Step::Move(Box::new(Move { target, source: place, indices, bounds, width, outer, plane, run }))
@@ -146,6 +148,21 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
     let Plane { rows, columns, readable: (start, bytes), set } = *plane;
     let (target, source) = (target.cast::<T>(), source.cast::<T>());
     let is_readable = |element: *const T| element.addr().wrapping_sub(start) < bytes;
+    // The commonest planes have many short rows, and are spared the checks below.
+    if (rows.index, columns.index, columns.target, start) == (0, 0, 1, 0) && matches!(columns.source, 0 | 1) {
+        // SAFETY: as the caller promises.
+        return unsafe {
+            let first = source.offset(*indices as isize);
+            for row in 0..rows.size as isize {
+                let (target, source) = (target.offset(row * rows.target), first.offset(row * rows.source));
+                if columns.source == 0 {
+                    fill_run(target, *source, columns.size)
+                } else {
+                    copy_run(target, source, columns.size)
+                }
+            }
+        };
+    }
     let transposes =
         size_of::<T>() == 4 && (rows.source, rows.index, columns.target, columns.index, start) == (1, 0, 1, 0, 0);
     let whole = |size: usize| if transposes && columns.source != 0 { size - size % TRANSPOSE_BLOCK } else { 0 };
@@ -173,6 +190,10 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
             let element = |at: isize, index: i64| {
                 source.wrapping_offset(at.wrapping_mul(columns.source).wrapping_add(index as isize))
             };
+            if (columns.source, columns.target, columns.index, start) == (0, 1, 1, 0) {
+                (0..count).for_each(|at| *target.offset(at) = *source.wrapping_offset(*indices.offset(at) as isize));
+                continue;
+            }
             let first = element(0, *indices);
             let last = element(count - 1, *indices);
             if columns.index != 0 || !is_readable(first) || !is_readable(last) {
@@ -191,8 +212,8 @@ unsafe fn move_plane<const FMA: bool, T: Copy>(plane: &Plane, target: *mut u8, s
                 continue;
             }
             match (columns.source, columns.target) {
-                (1, 1) => std::ptr::copy(first, target, count as usize),
-                (0, 1) => std::slice::from_raw_parts_mut(target, count as usize).fill(*first),
+                (1, 1) => copy_run(target, first, count as usize),
+                (0, 1) => fill_run(target, *first, count as usize),
                 (2, 1) => (0..count).for_each(|at| *target.offset(at) = *first.offset(2 * at)),
                 (-1, 1) => (0..count).for_each(|at| *target.offset(at) = *first.offset(-at)),
                 (from, to) => (0..count).for_each(|at| *target.offset(at * to) = *first.offset(at * from)),

@@ -129,19 +129,21 @@ fn accesses(kernel: &Kernel) -> impl Iterator<Item = (&Access, AxisSet)> {
 
 /// Roughly the scalar moves that it takes to run with `axis` innermost.
 fn inner_cost(kernel: &Kernel, axis: usize) -> f64 {
-    let points = kernel.count(!0) as f64;
+    let (points, is_one_tile) = (kernel.count(!0), kernel.count(!0) <= TILE_ELEMENTS);
     let access_cost = |(access, varies): (&Access, AxisSet)| {
         let gathers = access.offset.is_some_and(|it| kernel.varies[it.index()] >> axis & 1 == 1);
-        // What feeds a reduction is read again for each tile, however few elements it has.
-        let count = if varies & kernel.reduced_axes() != 0 && varies & kernel.parallel_axes() != 0 {
-            points
-        } else {
-            kernel.count(varies) as f64
-        };
-        if gathers || access.address.strides[axis].unsigned_abs() > 1 { count } else { 0.0 }
+        // What feeds a reduction is read again for each tile, unless one tile can hold all of it.
+        let is_read_again = varies & kernel.reduced_axes() != 0 && kernel.count(varies) > TILE_ELEMENTS;
+        let count = if is_read_again { points } else { kernel.count(varies) };
+        if gathers || access.address.strides[axis].unsigned_abs() > 1 { count as f64 } else { 0.0 }
     };
-    let cost_of_a_run = if kernel.axes[axis].reduced { 7.0 } else { 4.0 };
-    accesses(kernel).map(access_cost).sum::<f64>() + points * cost_of_a_run / kernel.axes[axis].size as f64
+    let cost_of_a_run = match (kernel.axes[axis].reduced, is_one_tile) {
+        (false, _) => 4,
+        (true, true) => 7,
+        (true, false) => kernel.reductions.len() * if kernel.revisits_rows() { 24 } else { 16 },
+    };
+    accesses(kernel).map(access_cost).sum::<f64>()
+        + points as f64 * cost_of_a_run as f64 / kernel.axes[axis].size as f64
 }
 
 /// An axis along which a large access is contiguous, while it leaps along `innermost`.

@@ -126,6 +126,7 @@ unsafe fn run<V: Lanes, const N: usize>(
                     Code::WrappingAdd => set!(|x, a| x.wrapping_add(a)),
                     Code::WrappingMultiply => set!(|x, a| x.wrapping_multiply(a)),
                     Code::ShiftLeft => set!(|x, a| x.shift_left(a)),
+                    Code::FunnelShift => set!(|x, a, b| x.shift_left(a).or(x.shift_right(b))),
                     Code::ShiftRight => set!(|x, a| x.shift_right(a)),
                 }
             }

@@ -57,6 +57,8 @@ pub(crate) enum Code {
     WrappingMultiply,
     ShiftLeft,
     ShiftRight,
+    /// `x << a | x >> b`
+    FunnelShift,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Emitter, Value};
 use crate::error::Unsupported;
-use crate::host::simd::{self, Map, MultiplyAdd};
+use crate::host::simd::{self, Code, Map, MultiplyAdd};
 use crate::host::tile::chain::Linkable;
 use crate::host::tile::movement::{Stride, move_step};
 use crate::host::tile::step::{Place, Step};
@@ -89,6 +89,13 @@ impl Emitter<'_> {
         )
     }
 
+    /// The union of two absorbed shifts of one value.
+    pub(super) fn funnel_shift(&mut self, left: NodeId, right: NodeId) -> Value {
+        let ([x, a], [_, b]) = (self.factors(left), self.factors(right));
+        self.map(simd::funnel_shift(), Some(Linkable::Unary(Code::FunnelShift)), &[x, a, b], x.width, None)
+    }
+
+    /// The operands of an absorbed node.
     pub(super) fn factors(&self, product: NodeId) -> [Value; 2] {
         let operands = self.kernel.operands(product);
         [self.value(operands[0]), self.value(operands[1])]

@@ -90,23 +90,30 @@ impl Emitter<'_> {
             let (source, strides) = self.source(load, address.axes(), false, |_, axis| address.strides[axis] as isize);
             return self.push(false, move_step(target, source, strides, self.set));
         }
-        let mut values = Vec::new();
-        for store in stores {
-            let value = self.value(store.value);
-            values.push(if store.access.width < value.width {
-                self.map(simd::narrowing(store.access.width), None, &[value], store.access.width, None)
+        // Each with its output, its strides in its own elements, and its place.
+        let mut writes = Vec::<(Value, usize, Linear, Place)>::new();
+        for (store, &target) in stores.iter().zip(targets) {
+            let (value, Access { buffer, width, address, .. }) = (self.value(store.value), &store.access);
+            // A second store to one buffer is the imaginary part of the first.
+            if let Some((whole, _, strides, _)) = writes.last_mut().filter(|last| last.1 == *buffer) {
+                *whole = self.map(simd::pairing(*width), None, &[*whole, value], 2 * width, None);
+                strides.strides.iter_mut().for_each(|stride| *stride /= 2);
+                continue;
+            }
+            let value = if *width < value.width {
+                self.map(simd::narrowing(*width), None, &[value], *width, None)
             } else if self.outputs.iter().any(|&output| self.lies_in(value.place, output)) {
                 self.copied(value, value.axes)
             } else {
                 value
-            });
+            };
+            writes.push((value, *buffer, address.clone(), target));
         }
-        for ((store, &target), value) in stores.iter().zip(targets).zip(values) {
-            let address = &store.access.address;
+        for (value, buffer, address, target) in writes {
             let strides = self.strides(address.axes(), |axis| {
                 [self.dense_stride(value.axes, axis), address.strides[axis] as isize, 0]
             });
-            if !(is_dense(&strides) && self.bind(value, target, self.outputs[store.access.buffer])) {
+            if !(is_dense(&strides) && self.bind(value, target, self.outputs[buffer])) {
                 self.push(false, move_step(target, value.into(), strides, self.set));
             }
         }

@@ -181,6 +181,7 @@ impl<'a> Emitter<'a> {
                 }
                 self.folded[reduction][result]
             }
+            &NodeKind::Binary(BinaryOp::Or, a, b) if self.absorbed[a.index()] => self.funnel_shift(a, b),
             &NodeKind::Binary(op, a, b) if self.absorbed[a.index()] || self.absorbed[b.index()] => {
                 self.multiply_add(op, a, b)
             }
@@ -266,7 +267,7 @@ impl From<Value> for Source {
     }
 }
 
-/// The products that are only added to something or summed, and a load that is only stored.
+/// The products that are only added to something or summed, the halves of a rotation, and a load that is only stored.
 fn absorbed_nodes(kernel: &Kernel) -> Vec<bool> {
     let mut uses = vec![0; kernel.nodes.len()];
     let operands = kernel.nodes.iter().flat_map(|node| node.kind.operands());
@@ -285,6 +286,13 @@ fn absorbed_nodes(kernel: &Kernel) -> Vec<bool> {
                 [a, b].into_iter().find(|&it| is_lone_product(it) && kernel.varies[it.index()] == varies)
         {
             absorbed[product.index()] = true;
+        }
+        if let NodeKind::Binary(BinaryOp::Or, a, b) = node.kind
+            && let (&NodeKind::Binary(BinaryOp::ShiftLeft, x, _), &NodeKind::Binary(BinaryOp::ShiftRightLogical, y, _)) =
+                (&kernel.node(a).kind, &kernel.node(b).kind)
+            && (x, uses[a.index()], uses[b.index()], node.carrier.size_bytes()) == (y, 1, 1, 4)
+        {
+            (absorbed[a.index()], absorbed[b.index()]) = (true, true);
         }
     }
     for reduction in kernel.reductions.iter().filter(|it| it.combiner.as_fold() == Some(BinaryOp::Add)) {

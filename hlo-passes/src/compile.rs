@@ -7,7 +7,7 @@ use std::str::FromStr;
 use hlo_analysis::Target;
 use hlo_ir::Module;
 
-use crate::{CustomCalls, PassError, Pipeline, Report};
+use crate::{CustomCallHelpers, PassError, Pipeline, Report};
 
 /// Verifies `module` and compiles it up to the stage that `options` name.
 pub fn compile(module: &mut Module, options: &CompileOptions) -> Result<Report, PassError> {
@@ -32,7 +32,9 @@ pub struct CompileOptions {
     /// A folder that gets the module's text before the first pass and after each one that changes it.
     pub dump_directory: Option<PathBuf>,
     /// How shardings pass through custom calls, and how those are partitioned.
-    pub custom_calls: CustomCalls,
+    pub custom_calls: CustomCallHelpers,
+    /// Whether a dot and the collective beside it may become a loop in which they overlap.
+    pub collective_matmul: bool,
 }
 
 impl CompileOptions {
@@ -45,7 +47,8 @@ impl CompileOptions {
             memory_limit_bytes: None,
             verify_each: false,
             dump_directory: None,
-            custom_calls: CustomCalls::default(),
+            custom_calls: CustomCallHelpers::default(),
+            collective_matmul: false,
         }
     }
 }
@@ -90,10 +93,14 @@ impl Stage {
     fn passes(self) -> Pipeline {
         match self {
             Self::Imported => Pipeline::new().then(crate::sharding::IMPORT),
-            Self::Propagated => {
-                Pipeline::new().then(crate::simplify::SIMPLIFY_GLOBAL).then(crate::sharding::PROPAGATION)
+            Self::Propagated => Pipeline::new()
+                .then(crate::expand::EXPAND_GLOBAL)
+                .then(crate::simplify::SIMPLIFY_GLOBAL)
+                .then(crate::sharding::SHIFTS)
+                .then(crate::sharding::PROPAGATION),
+            Self::Partitioned => {
+                Pipeline::new().then(crate::spmd::PARTITIONER).then(crate::spmd::OPTIONAL_COLLECTIVE_MATMUL)
             }
-            Self::Partitioned => Pipeline::new().then(crate::spmd::PARTITIONER),
             Self::Optimized => Pipeline::new()
                 .then(crate::expand::Expand)
                 .then(crate::simplify::SIMPLIFY)

@@ -29,6 +29,6 @@ pub use error::PassError;
 pub use pass::{Changed, Context, Pass};
 pub use pipeline::{PassReport, Pipeline, Report};
 pub use schedule::LatencyHidingScheduler;
-pub use sharding::custom_call::{CustomCallPartitioner, CustomCallShardingHelper, CustomCalls, ShardedCall};
+pub use sharding::custom_call::{CustomCallHelpers, CustomCallPartitioner, CustomCallShardingHelper, ShardedCall};
 pub use sharding::sharding_origins;
 pub use spmd::{CallPartition, collective_cause};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hlo_analysis::Target;
 use hlo_ir::Module;
 
-use crate::{CustomCalls, PassError};
+use crate::{CustomCallHelpers, PassError};
 
 /// A rewrite that takes a valid module to a valid module with the same results.
 pub trait Pass: Send + Sync {
@@ -33,7 +33,9 @@ pub struct Context {
     /// As [`CompileOptions::memory_limit_bytes`](crate::CompileOptions::memory_limit_bytes).
     pub memory_limit_bytes: Option<usize>,
     /// What is known of custom calls.
-    pub custom_calls: CustomCalls,
+    pub custom_calls: CustomCallHelpers,
+    /// Whether a dot and the collective beside it may become a loop in which they overlap.
+    pub collective_matmul: bool,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
@@ -44,7 +46,8 @@ impl Context {
             target,
             fast_math: false,
             memory_limit_bytes: None,
-            custom_calls: CustomCalls::default(),
+            custom_calls: CustomCallHelpers::default(),
+            collective_matmul: false,
             warnings: Arc::default(),
         }
     }

@@ -87,6 +87,7 @@ impl Pipeline {
         let mut context = Context::new(options.target.clone());
         context.fast_math = options.fast_math;
         context.memory_limit_bytes = options.memory_limit_bytes;
+        context.collective_matmul = options.collective_matmul;
         context.custom_calls = options.custom_calls.clone();
         let mut run = Run { module, context, options, observer, report: Report::default() };
         run.begin()?;

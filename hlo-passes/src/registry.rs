@@ -8,6 +8,7 @@ fn named_passes() -> Pipeline {
     crate::collectives::parts()
         .then_all(crate::domains::parts())
         .then_all(Pipeline::for_stage(Stage::Scheduled))
+        .then(crate::spmd::COLLECTIVE_MATMUL)
         .then_all(crate::simplify::parts())
         .then_all(crate::expand::parts())
 }

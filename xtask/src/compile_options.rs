@@ -47,6 +47,9 @@ pub struct CompileFlags {
     /// Compute values again rather than keep them, until one device needs at most this much, such as 16GiB
     #[arg(long, value_name = "SIZE", value_parser = crate::units::parse_size, help_heading = "Compiling")]
     memory_limit: Option<usize>,
+    /// Overlap dots with the all-gathers and reduce-scatters beside them, where the cost model expects a gain
+    #[arg(long, help_heading = "Compiling")]
+    collective_matmul: bool,
     /// Verify the module after every pass
     #[arg(long, help_heading = "Compiling")]
     verify_each: bool,
@@ -67,6 +70,7 @@ impl CompileFlags {
         let mut options = CompileOptions::new(target);
         options.fast_math = self.fast_math;
         options.memory_limit_bytes = self.memory_limit;
+        options.collective_matmul = self.collective_matmul;
         options.verify_each = self.verify_each;
         options.dump_directory.clone_from(&self.dump);
         options

@@ -83,6 +83,29 @@ impl Distribution {
         results.chunks(self.partition_count).map(replica).collect()
     }
 
+    /// Two devices that should hold the same tile of one leaf of the result, but differ in its bits, and the number
+    /// of that leaf. [`Distribution::join`] takes the first device's. Only a manual region that breaks its promise
+    /// of equal values, or a fault in the compiler, can cause this.
+    pub fn disagreement(&self, results: &[Literal]) -> Option<([usize; 2], usize)> {
+        let shards: Vec<_> = results.iter().map(Literal::leaves).collect();
+        let leaves = self.global.result.leaves().zip(&self.tiles[self.global.parameters.len()]).enumerate();
+        let mut arrays =
+            leaves.filter_map(|(number, (shape, tiles))| Some((number, shape.as_array()?, tiles.as_ref()?)));
+        arrays.find_map(|(number, shape, tiles)| {
+            let (mut firsts, width) = (std::collections::BTreeMap::new(), shape.element_type().size_bytes());
+            (0..results.len()).find_map(|device| {
+                let place = tiles.places[device % self.partition_count].as_ref()?;
+                let first = *firsts.entry((device / self.partition_count, place.addend, &place.tile)).or_insert(device);
+                let differs = |&(_, local, length): &(usize, usize, usize)| {
+                    let [a, b] =
+                        [first, device].map(|it| &shards[it][number].bytes()[local * width..][..length * width]);
+                    a != b
+                };
+                rows(shape, tiles, place).iter().any(differs).then_some(([first, device], number))
+            })
+        })
+    }
+
     fn shard(&self, array: &Literal, tiles: &Tiles, partition: usize) -> Literal {
         let (shape, place) = (array.array_shape(), &tiles.places[partition]);
         let local = ArrayShape::new(shape.element_type(), tile_dims(shape, tiles));

@@ -6,7 +6,7 @@ mod rule;
 mod shardy;
 mod tiles;
 
-use hlo_ir::{Module, Sharding, ShardingKind};
+use hlo_ir::{Module, Op, Sharding, ShardingDomain, ShardingKind};
 
 pub use distribution::Distribution;
 pub use rule::ShardingRule;
@@ -30,13 +30,23 @@ pub enum ShardingError {
 pub fn partition_count(module: &Module) -> usize {
     let instructions = || module.iter().flat_map(|(_, computation)| computation.iter().map(|(_, it)| it));
     let implied = || {
-        let (shardy, fields) = (Shardy::of(module).ok().flatten(), instructions().filter_map(|it| it.sharding()));
-        let Some(shardy) = shardy else {
-            return fields.filter_map(|sharding| device_count(sharding)).max();
+        let Some(shardy) = Shardy::of(module).ok().flatten() else {
+            let domains =
+                instructions().filter_map(|it| if let Op::Domain(domain) = it.op() { Some(domain) } else { None });
+            let sides = domains
+                .flat_map(|it| [&it.operand_side, &it.user_side])
+                .filter_map(|it| ShardingDomain::of(&**it)?.sharding.as_ref());
+            return instructions()
+                .filter_map(|it| it.sharding().map(|it| &**it))
+                .chain(sides)
+                .filter_map(device_count)
+                .max();
         };
         let inline = || {
-            let texts = instructions().flat_map(|it| it.annotations().frontend_attributes.values());
-            let values = texts.filter_map(|text| shardy.values(text).ok()).flatten();
+            let attributes = instructions()
+                .map(|it| &it.annotations().frontend_attributes)
+                .chain([&module.config().frontend_attributes]);
+            let values = attributes.flat_map(|it| it.values()).filter_map(|text| shardy.values(text).ok()).flatten();
             values.filter_map(|value| device_count(&value.sharding)).max()
         };
         shardy.device_count().or_else(inline)

@@ -101,6 +101,30 @@ impl Pass for &'static Expander {
     }
 }
 
+/// For a module that is still to be partitioned, the expansions of ops that have no sharding rule while their parts do.
+pub(crate) const EXPAND_GLOBAL: crate::pass::FunctionPass =
+    crate::pass::FunctionPass("expand-before-propagation", |module, context| {
+        const NAMES: [&str; 7] = [
+            "batchnorm_expander",
+            "dynamic-index-splitter",
+            "ragged_dot_rewriter",
+            "rng-bit-generator-expander",
+            "rng-expander",
+            "scaled-dot-rewriter",
+            "scan-expander",
+        ];
+        let is_static = |it: &Instruction| {
+            it.shape().leaves().filter_map(hlo_ir::Shape::as_array).all(hlo_ir::ArrayShape::is_static)
+        };
+        let is_global = module.partition_count() > 1 && !module.config().partitioned;
+        if !is_global || !module.iter().flat_map(|(_, it)| it.iter()).all(|(_, it)| is_static(it)) {
+            return Ok(Changed::No);
+        }
+        let chosen: Vec<_> =
+            EXPANDERS.iter().filter(|it| NAMES.contains(&it.0)).map(|it| Expander(it.0, it.1, it.2)).collect();
+        simplify::keeping_result_layout(module, |module| expand(module, context, &chosen))
+    });
+
 /// The parts of [`Expand`], to run by name.
 pub(crate) fn parts() -> Pipeline {
     let padder = crate::pass::FunctionPass("dynamic_padder", |module, _| {

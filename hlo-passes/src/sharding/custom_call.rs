@@ -99,12 +99,12 @@ pub trait CustomCallPartitioner: CustomCallShardingHelper {
 
 /// What the compiler is told about custom calls. It is a value: two compilations need not agree.
 #[derive(Clone, Default)]
-pub struct CustomCalls {
+pub struct CustomCallHelpers {
     helper: Option<Arc<dyn CustomCallShardingHelper>>,
     partitioners: BTreeMap<String, Arc<dyn CustomCallPartitioner>>,
 }
 
-impl CustomCalls {
+impl CustomCallHelpers {
     /// Makes `partitioner` the one for calls of `target`, and says so. If there is one already, that one stays.
     pub fn register(&mut self, target: impl Into<String>, partitioner: impl CustomCallPartitioner + 'static) -> bool {
         let count = self.partitioners.len();
@@ -174,9 +174,12 @@ fn known_rule(ShardedCall { computation, instruction, .. }: ShardedCall<'_>) -> 
     Some(format!("({operands})->({})", arrays(vec![instruction.shape()])))
 }
 
-impl fmt::Debug for CustomCalls {
+impl fmt::Debug for CustomCallHelpers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let targets: Vec<_> = self.partitioners.keys().collect();
-        f.debug_struct("CustomCalls").field("targets", &targets).field("has_helper", &self.helper.is_some()).finish()
+        f.debug_struct("CustomCallHelpers")
+            .field("targets", &targets)
+            .field("has_helper", &self.helper.is_some())
+            .finish()
     }
 }

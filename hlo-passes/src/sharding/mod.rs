@@ -9,6 +9,7 @@ pub(crate) mod placement;
 pub(crate) mod plan;
 mod propagate;
 pub(crate) mod rule;
+mod shifts;
 pub(crate) mod strategy;
 pub(crate) mod tree;
 
@@ -23,6 +24,8 @@ pub use propagate::sharding_origins;
 
 /// Brings both spellings into the one of [`form`].
 pub(crate) const IMPORT: FunctionPass = FunctionPass("sharding-import", import::import);
+/// Makes shifts by a fixed distance plain to see.
+pub(crate) const SHIFTS: FunctionPass = FunctionPass("shifts-to-pads", shifts::respell);
 /// Gives every value a sharding.
 pub(crate) const PROPAGATION: FunctionPass = FunctionPass("sharding-propagation", propagate::propagate);
 

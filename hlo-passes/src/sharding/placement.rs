@@ -30,6 +30,11 @@ impl Placement {
         self.cutting() | self.partial
     }
 
+    /// One bit for each dimension that `other` cuts in another way.
+    pub fn differences(&self, other: &Self) -> u64 {
+        self.dims.iter().zip(&other.dims).rev().fold(0, |bits, (a, b)| bits << 1 | u64::from(a != b))
+    }
+
     pub fn with_partial(&self, partial: AtomSet) -> Self {
         Self { dims: self.dims.clone(), partial }
     }

@@ -65,6 +65,8 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// The plan for an array of `dims` whose elements take `width` bytes.
     pub fn new(grids: &'a Grids, dims: &[usize], width: usize, source: &Placement, target: &Placement) -> Self {
+        let masked = as_sum(grids, dims, source, target);
+        let source = masked.as_ref().unwrap_or(source);
         let counts = |at: usize| (grids.count(&source.dims[at]), grids.count(&target.dims[at]));
         let padded: Dims = dims.iter().enumerate().map(|(at, &size)| common_size(size, counts(at))).collect();
         let total = padded.iter().fold(width as f64, |total, &size| total * size as f64);
@@ -277,6 +279,16 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// `source` as partial sums, where only the first of many tiles holds the one element of a dimension that `target`
+/// does not cut. Once the others are zeroed, adding up the tiles moves less than gathering them all.
+pub(crate) fn as_sum(grids: &Grids, dims: &[usize], source: &Placement, target: &Placement) -> Option<Placement> {
+    let is_lone = |&at: &usize| dims[at] == 1 && target.dims[at].is_empty() && grids.count(&source.dims[at]) > 2;
+    (0..dims.len()).find(is_lone).filter(|_| source.partial | target.partial == 0)?;
+    let mut sum = source.clone();
+    (0..dims.len()).filter(is_lone).for_each(|at| sum.partial |= set_of(&std::mem::take(&mut sum.dims[at])));
+    Some(sum)
+}
+
 /// The least size from `size` on that both counts divide.
 fn common_size(size: usize, (a, b): (usize, usize)) -> usize {
     size.next_multiple_of(a / gcd(a, b) * b)
@@ -287,4 +299,35 @@ fn hold_same_tiles(grids: &Grids, a: &Placement, b: &Placement) -> bool {
         (0..grids.device_count()).all(|it| grids.coordinate(a, it) == grids.coordinate(b, it))
     };
     a.dims.iter().zip(&b.dims).all(agree)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every way to put some of `atoms`, in any order, on two dimensions.
+    fn placements(atoms: &[Atom]) -> Vec<Placement> {
+        atoms.iter().fold(vec![Placement::replicated(2)], |known, &atom| {
+            let mut all = known.clone();
+            for (placement, dimension) in known.iter().flat_map(|it| [(it, 0), (it, 1)]) {
+                for at in 0..=placement.dims[dimension].len() {
+                    all.push(placement.clone());
+                    all.last_mut().unwrap().dims[dimension].insert(at, atom);
+                }
+            }
+            all
+        })
+    }
+
+    #[test]
+    fn every_plan_arrives_and_holds_no_more_than_the_larger_tile() {
+        let grids = Grids::new([], 24);
+        let all = placements(&members(grids.siblings(0)));
+        assert_eq!(all.len(), 261);
+        for (source, target) in all.iter().flat_map(|source| all.iter().map(move |target| (source, target))) {
+            let plan = Plan::new(&grids, &[24, 48], 4, source, target);
+            assert_eq!(plan.at, *target, "from {source:?}");
+            assert!(plan.peak <= plan.tile_bytes(source).max(plan.tile_bytes(target)), "{source:?} to {target:?}");
+        }
+    }
 }

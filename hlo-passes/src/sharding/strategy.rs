@@ -185,6 +185,12 @@ impl Search<'_> {
                 traffic += bytes(read.array) * rows as f64 / own as f64 + START_COST * rows.div_ceil(own) as f64;
             }
         }
+        for (group, count) in rule.groups.iter().map(|it| (it, grids.count(&cuts[it.factor]))) {
+            let sliding = rule.regrouping(group, count);
+            if sliding.size != sliding.places {
+                traffic += START_COST + bytes(0) * (sliding.halo(count) * count) as f64 / sliding.size as f64;
+            }
+        }
         let mut flops = rule.flops as f64;
         for (factor, count) in rule.factors.iter().zip(cuts.iter().map(|it| grids.count(it))).filter(|it| it.1 > 1) {
             let share = factor.size.div_ceil(count) as f64;

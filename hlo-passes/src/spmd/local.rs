@@ -65,6 +65,7 @@ impl Local<'_, '_> {
                 self.mask_contracted(0..2, |this, _| this.b.scalar(this.b.element_type(this.operands[0]), 0));
                 self.unchanged()
             }
+            Op::Reshape { .. } => self.reshape(),
             Op::Slice { ranges } => self.slice(ranges),
             Op::Pad { padding } => self.pad(padding),
             Op::Reverse { .. } => {

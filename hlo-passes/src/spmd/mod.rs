@@ -13,6 +13,7 @@
 //! r = f32[4,4] reduce-scatter(y), dimensions={0}, ...
 //! ```
 
+mod collective_matmul;
 mod control;
 mod emitter;
 mod external;
@@ -36,6 +37,7 @@ use crate::sharding::placement::Placement;
 use crate::sharding::strategy::Strategist;
 use crate::simplify::remove_unused_computations;
 use crate::{Changed, Context, PassError};
+pub(crate) use collective_matmul::{COLLECTIVE_MATMUL, OPTIONAL_COLLECTIVE_MATMUL};
 pub use emitter::collective_cause;
 pub use external::CallPartition;
 use partitioner::{Partitioner, Shared};

@@ -35,9 +35,14 @@ impl Local<'_, '_> {
     }
 
     /// A running total: each device adds the totals of the tiles before its own, or after it if the total runs back.
-    pub fn scan(&mut self, window: &[WindowDimension], dimension: usize, atoms: &[Atom]) -> InstructionId {
-        let (b, combiner, dims) = (self.b, self.rule.combiner, self.result_dims());
-        let (neutral, is_forward) = (self.neutral(combiner, 0), window[dimension].padding_low > 0);
+    pub fn scan(
+        &mut self,
+        window: &[WindowDimension],
+        dimension: usize,
+        atoms: &[Atom],
+        neutral: InstructionId,
+    ) -> InstructionId {
+        let (b, dims, is_forward) = (self.b, self.result_dims(), window[dimension].padding_low > 0);
         self.operands[0] = b.masked(self.operands[0], dimension, atoms, self.rule.arrays[0].dims[dimension], neutral);
         let (mut window, edge) = (Box::<[_]>::from(window), dims[dimension] as i64 - 1);
         let (padding_low, padding_high) = if is_forward { (edge, 0) } else { (0, edge) };
@@ -56,7 +61,8 @@ impl Local<'_, '_> {
         let (numbers, own) = (b.iota(ElementType::S32, &b.dims(totals), dimension), b.coordinate(atoms));
         let carry = fold(b.select(if is_forward { b.lt(numbers, own) } else { b.gt(numbers, own) }, totals, neutral));
         let others: Dims = (0..dims.len()).filter(|&it| it != dimension).collect();
-        b.binary(combiner, b.broadcast(carry, &dims, &others), self.with_op(Op::ReduceWindow { window }))
+        let (carry, own) = (b.broadcast(carry, &dims, &others), self.with_op(Op::ReduceWindow { window }));
+        b.emit_calling(Op::Map, &if is_forward { [carry, own] } else { [own, carry] }, self.instruction.called())
     }
 
     /// The best of each tile meet in the order of the tiles, so ties still go to the lowest index.

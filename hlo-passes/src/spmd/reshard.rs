@@ -1,12 +1,12 @@
 //! The instructions of a resharding [`Plan`].
 
-use hlo_ir::{BinaryOp, CollectiveKind, InstructionId};
+use hlo_ir::{BinaryOp, CollectiveKind, ElementType, InstructionId};
 use rustc_hash::FxHashMap;
 
 use super::emitter::{Emitter, index_type, neutral};
 use crate::sharding::grid::{Atom, members};
 use crate::sharding::placement::Placement;
-use crate::sharding::plan::{Plan, Step};
+use crate::sharding::plan::{Plan, Step, as_sum};
 
 impl Emitter<'_> {
     /// From a device's tile of an array of `dims` under `source` to its tile under `target`.
@@ -23,6 +23,14 @@ impl Emitter<'_> {
             return value;
         } else if dims.contains(&0) {
             return self.full(element_type, &target.tile(grids, dims), 0);
+        } else if let Some(sum) = as_sum(grids, dims, source, target) {
+            let combiner = match element_type {
+                ElementType::Pred => BinaryOp::Or,
+                _ if BinaryOp::Add.identity(element_type).is_some_and(|it| it.is_zero()) => BinaryOp::Add,
+                _ => BinaryOp::Maximum,
+            };
+            let value = self.select(self.is_first(&members(sum.partial)), value, neutral(combiner, element_type));
+            return self.reshard(value, dims, &sum, target, combiner);
         } else if combiner != BinaryOp::Add && source.partial & target.partial != 0 {
             // Only sums may be left partial for others to finish.
             let whole = target.with_partial(0);

@@ -42,6 +42,23 @@ impl<'l> Local<'l, '_> {
         self.b.slice(self.operands[0], &rest)
     }
 
+    pub fn reshape(&mut self) -> InstructionId {
+        let (b, rule) = (self.b, self.rule);
+        for group in rule.groups.iter().rev() {
+            let (atoms, merged) = (&self.cuts[group.factor], group.dimensions[0].clone());
+            let (count, dims) = (b.grids.count(atoms), b.dims(self.operands[0]));
+            let sliding = rule.regrouping(group, count);
+            if sliding.size != sliding.places {
+                self.because("moves elements between tiles");
+                let flat = [&dims[..merged.start], &[sliding.size as usize / count], &dims[merged.end..]].concat();
+                let (value, size) =
+                    (b.reshape(self.operands[0], &flat), rule.arrays[0].dims[merged.clone()].iter().product());
+                self.operands[0] = b.retile(value, merged.start, atoms, size, sliding.span(count));
+            }
+        }
+        self.unchanged()
+    }
+
     pub fn pad(&mut self, padding: &[PadDimension]) -> InstructionId {
         self.read_windows(|this, _| Some(this.operands[1]));
         let own = |(at, padding): (usize, &PadDimension)| {
@@ -89,14 +106,14 @@ impl<'l> Local<'l, '_> {
     }
 
     pub fn reduce_window(&mut self, window: &[WindowDimension]) -> InstructionId {
-        if let Some((dimension, atoms)) = self.cut_as(Kind::Scanned, 0).pop() {
-            return self.scan(window, dimension, &atoms);
-        }
+        // The initial value of any other reducer must be its identity.
         let (combiner, count) =
             (simple_reducer(&self.b.module()[self.instruction.called()[0]]), self.operands.len() / 2);
-        self.read_windows(|this, array| {
-            Some(combiner.map_or(this.operands[count + array], |op| this.neutral(op, array)))
-        });
+        let neutral = |this: &Self, array| combiner.map_or(this.operands[count + array], |op| this.neutral(op, array));
+        if let Some((dimension, atoms)) = self.cut_as(Kind::Scanned, 0).pop() {
+            return self.scan(window, dimension, &atoms, neutral(self, 0));
+        }
+        self.read_windows(|this, array| Some(neutral(this, array)));
         let mut window = Box::<[_]>::from(window);
         self.cut_reads().for_each(|read| over_halo(&mut window[read.dimension]));
         self.with_op(Op::ReduceWindow { window })

@@ -3,3 +3,4 @@
 mod collectives;
 mod memory;
 mod rewrites;
+mod sharding;

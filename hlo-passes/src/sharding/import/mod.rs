@@ -53,6 +53,8 @@ pub(super) fn import(module: &mut Module, context: &Context) -> Result<Changed, 
         if module.iter().any(|(_, it)| it.iter().any(|(_, it)| is_border(it))) {
             // A computation may be called from inside a manual region and from outside it.
             inline_calls(module, Inlining::Nothing);
+        } else if count > 1 {
+            refuse_partition_ids(module)?;
         }
         module.ids().into_iter().for_each(|id| dissolve_domains(&mut module[id]));
         let mut is_imported = vec![false; module.id_bound()];
@@ -73,6 +75,19 @@ pub(super) fn import(module: &mut Module, context: &Context) -> Result<Changed, 
         module.ids().into_iter().filter(|id| !is_imported[id.index()]).try_for_each(|id| strip(&mut module[id]))
     })?;
     Ok(Changed::Yes)
+}
+
+/// In a module without manual regions all partitions compute one program together, so none has a number of its own.
+fn refuse_partition_ids(module: &Module) -> Result<(), PassError> {
+    let computations = module.iter().map(|(_, it)| it).filter(|it| !it.name().contains("manual_computation_body"));
+    let is_id = |it: &&Instruction| {
+        matches!(it.op(), Op::PartitionId) && it.sharding().is_none_or(|it| it.kind != ShardingKind::Manual)
+    };
+    let reason = "a partition's id has no meaning outside a manual region, unless the module is already partitioned";
+    computations
+        .flat_map(|it| it.iter().map(|(_, it)| it))
+        .find(is_id)
+        .map_or(Ok(()), |it| Err(PassError::invalid(it, reason)))
 }
 
 fn is_call(instruction: &Instruction, target: &str) -> bool {

@@ -12,7 +12,7 @@ use crate::sharding::placement::Placement;
 use crate::sharding::rule::{Rule, can_be_cut, rule_of};
 use crate::sharding::strategy::{PlacementId, RuleId, Strategist};
 use crate::sharding::tree::Tree;
-use crate::{CustomCalls, PassError, ShardedCall};
+use crate::{CustomCallHelpers, PassError, ShardedCall};
 
 /// An instruction of the module.
 pub(super) type Place = (ComputationId, InstructionId);
@@ -35,11 +35,22 @@ pub(super) struct Value {
     /// The priority of each dimension; empty where all are 0.
     pub priorities: Dims,
     pub placement: PlacementId,
-    pub origins: SmallVec<[Origin; 1]>,
+    /// Each with one bit for every dimension that it has decided.
+    pub origins: SmallVec<[(Origin, u64); 1]>,
     pub floats: bool,
     pub nodes: SmallVec<[u32; 4]>,
     /// The custom call that makes it, if a helper speaks for that.
     pub helped: Option<Place>,
+}
+
+impl Value {
+    /// Notes that `origin` has decided these `dimensions`, one bit for each.
+    pub fn credit(&mut self, origin: Origin, dimensions: u64) {
+        match self.origins.iter_mut().find(|it| it.0 == origin) {
+            Some(known) => known.1 |= dimensions,
+            None => self.origins.push((origin, dimensions)),
+        }
+    }
 }
 
 /// One use of a rule.
@@ -57,7 +68,7 @@ pub(super) struct Node {
 
 pub(super) struct Graph<'a> {
     pub module: &'a Module,
-    pub custom_calls: &'a CustomCalls,
+    pub custom_calls: &'a CustomCallHelpers,
     pub strategist: Strategist<'a>,
     pub values: Vec<Value>,
     pub nodes: Vec<Node>,
@@ -78,7 +89,7 @@ struct Interface {
 impl<'a> Graph<'a> {
     pub fn new(
         module: &'a Module,
-        custom_calls: &'a CustomCalls,
+        custom_calls: &'a CustomCallHelpers,
         strategist: Strategist<'a>,
     ) -> Result<Self, PassError> {
         let (values, nodes, trees, groups, flows) = Default::default();
@@ -242,7 +253,8 @@ impl<'a> Graph<'a> {
                 (self.values[value].bounds, self.values[value].priorities) = (bounds.clone(), numbers.collect());
             }
             if bounds.placement.used() != 0 || (0..array.rank()).any(|it| !bounds.is_open(it)) {
-                self.values[leaves[number]].origins.push(Origin::Annotation(place));
+                let decided = bounds.placement.differences(&Placement::replicated(array.rank()));
+                self.values[leaves[number]].credit(Origin::Annotation(place), decided);
             }
         }
         Ok(Tree::of(instruction.shape(), leaves))

@@ -60,8 +60,11 @@ fn shardings(graph: &Graph) -> Vec<(graph::Place, Arc<Sharding>)> {
             let annotation = Annotation::closed(graph.placement(value).clone());
             let annotation = Annotation { manual: held.bounds.manual, device: held.bounds.device, ..annotation };
             let mut sharding = annotation.to_sharding(graph.strategist.grids);
-            sharding.metadata =
-                held.origins.iter().map(|&it| Arc::clone(notes.entry(it).or_insert_with(|| note(graph, it)))).collect();
+            sharding.metadata = held
+                .origins
+                .iter()
+                .map(|&(it, _)| Arc::clone(notes.entry(it).or_insert_with(|| note(graph, it))))
+                .collect();
             Arc::new(sharding)
         };
         Arc::clone(

@@ -180,11 +180,13 @@ impl Search<'_, '_> {
         }
         old_costs.drain(best.2..).rev().for_each(|(node, cost)| self.costs[node] = cost);
         old_placements.drain(best.1..).for_each(|(value, placement)| self.graph.values[value].placement = placement);
-        for &(value, _) in &old_placements {
+        for &(value, old) in &old_placements {
+            let changed = self.graph.placement(value).differences(self.graph.strategist.placement(old));
             let (place, value) = (self.graph.nodes[start].place, &mut self.graph.values[value]);
-            let is_annotated = value.bounds.placement.used() != 0;
-            value.origins.truncate(usize::from(is_annotated));
-            value.origins.push(Origin::Cost(place));
+            // Where the value's own annotation has atoms, they still come first.
+            let overruled = changed & !value.bounds.placement.differences(&Placement::replicated(value.dims.len()));
+            value.origins.retain(|(_, decided)| (*decided == 0, *decided &= !overruled).0 || *decided != 0);
+            value.credit(Origin::Cost(place), changed);
         }
         !old_placements.is_empty()
     }

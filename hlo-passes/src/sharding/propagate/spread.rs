@@ -81,20 +81,20 @@ impl Graph<'_> {
             std::cmp::Reverse(rule.arrays[it].dims.iter().fold(rule.arrays[it].width, |a, &b| a.saturating_mul(b)))
         });
         let mut cuts = Cuts::from_elem(Atoms::new(), rule.factors.len());
-        let mut found = SmallVec::<[(usize, usize); 4]>::new();
+        let mut found = SmallVec::<[(usize, usize, usize); 4]>::new();
         for array in sources {
             rule.project(grids, array, self.placement(values[array]), |factor, dimension, atoms| {
                 let is_held_back =
                     rule.factors[factor].blocked || level < EVERYTHING && is_contracted(rule.factors[factor].kind);
                 let is_longer = atoms.len() > cuts[factor].len() && atoms.starts_with(&cuts[factor]);
                 if is_longer && !is_held_back && self.is_active(values[array], dimension, round) {
-                    found.push((factor, values[array]));
+                    found.push((factor, values[array], dimension));
                     cuts[factor] = atoms.into();
                 }
             });
         }
         let (mut used, mut seen) = (0, SmallVec::<[usize; 4]>::new());
-        for &(factor, _) in &found {
+        for &(factor, ..) in &found {
             if !seen.contains(&factor) {
                 let (atoms, taken) = (&mut cuts[factor], grids.excluded_by(used));
                 atoms.truncate(atoms.iter().take_while(|&&atom| taken >> atom & 1 == 0).count());
@@ -113,28 +113,28 @@ impl Graph<'_> {
             if let Some(call) = self.values[value].helped.filter(|_| array < rule.result && offer.used() != 0) {
                 offer = self.adjusted_by_helper(call, place, offer)?;
             }
-            if self.extend(value, offer, round, work) {
-                let is_shared = |factor: usize| factors.iter().flatten().any(|&it| it as usize == factor);
-                for &(_, source) in found.iter().filter(|it| is_shared(it.0) && it.1 != value) {
-                    let inherited = self.values[source].origins.first().copied();
-                    let origins = &mut self.values[value].origins;
-                    origins.extend(inherited.filter(|it| !origins.contains(it)));
+            let changed = self.extend(value, offer, round, work);
+            for (at, factors) in factors.iter().enumerate().filter(|(at, _)| changed >> at & 1 == 1) {
+                for &(_, source, dimension) in found.iter().filter(|it| factors.contains(&(it.0 as u32))) {
+                    let origins =
+                        self.values[source].origins.clone().into_iter().filter(|it| it.1 >> dimension & 1 == 1);
+                    origins.for_each(|(origin, _)| self.values[value].credit(origin, 1 << at));
                 }
             }
         }
         Ok(())
     }
 
-    /// Adopts as much of `offer` as refines the placement of `value`, and says whether that was anything.
-    fn extend(&mut self, value: usize, mut offer: Placement, round: usize, work: &mut Worklist) -> bool {
+    /// Adopts as much of `offer` as refines the placement of `value`, and yields one bit for each dimension that changes.
+    fn extend(&mut self, value: usize, mut offer: Placement, round: usize, work: &mut Worklist) -> u64 {
         let present = self.placement(value);
         if self.values[value].floats || offer.cutting() & !present.used() == 0 {
-            return false;
+            return 0;
         }
         (0..offer.dims.len()).filter(|&at| !self.is_active(value, at, round)).for_each(|at| offer.dims[at].clear());
         let extended = self.conform(value, present, &offer);
-        let changed = extended != *present;
-        if changed {
+        let changed = extended.differences(present);
+        if changed != 0 {
             self.values[value].placement = self.strategist.intern(extended);
             self.wake(value, work);
         }
@@ -201,8 +201,8 @@ impl Graph<'_> {
             offers.extend(alike.map(|&it| (it, self.placement(result).clone())));
         }
         for (value, offer) in offers {
-            if self.extend(value, offer, round, work) {
-                self.values[value].origins.push(Origin::Helper(place));
+            if let changed @ 1.. = self.extend(value, offer, round, work) {
+                self.values[value].credit(Origin::Helper(place), changed);
             }
         }
         Ok(())

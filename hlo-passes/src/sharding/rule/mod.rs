@@ -5,6 +5,7 @@
 
 mod indexing;
 mod product;
+mod reshape;
 mod sliding;
 mod table;
 
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 use super::form::inputs;
 use super::grid::{Atoms, Grids, set_of};
 use super::placement::Placement;
+use reshape::Group;
 pub(crate) use sliding::Sliding;
 pub(crate) use table::rule_of;
 
@@ -77,6 +79,8 @@ pub(crate) struct Rule {
     /// The position of the first result in `arrays`.
     pub result: usize,
     pub reads: Vec<Read>,
+    /// The parts of a reshape whose outermost factor may be cut in ways that do not divide it.
+    pub groups: Vec<Group>,
     /// The floating-point operations of a product; 0 for ops whose work goes by their bytes.
     pub flops: u64,
     pub combiner: BinaryOp,
@@ -92,7 +96,8 @@ impl Rule {
         let mut arrays: Vec<_> = operands.into_iter().flat_map(Shape::leaves).map(array).collect();
         let first = arrays.len();
         arrays.extend(result.leaves().map(array));
-        Self { factors: Vec::new(), arrays, result: first, reads: Vec::new(), flops: 0, combiner: BinaryOp::Add }
+        let (factors, reads, groups) = Default::default();
+        Self { factors, arrays, result: first, reads, groups, flops: 0, combiner: BinaryOp::Add }
     }
 
     /// The rule of an op that hands the leaf `shape` on as it is.
@@ -168,7 +173,12 @@ impl Rule {
                     count *= if fits { grids.size(atom) } else { 1 };
                     fits
                 };
-                let (own, later) = rest.split_at(rest.iter().take_while(fits).count());
+                let mut length = rest.iter().take_while(fits).count();
+                let leads = || self.groups.iter().any(|it| it.factor == factor as usize);
+                if length < rest.len() && (count < *size || factors.len() == 1) && leads() {
+                    (length, count) = (rest.len(), 0);
+                }
+                let (own, later) = rest.split_at(length);
                 visit(factor as usize, dimension, own);
                 rest = if count == *size { later } else { &[] };
             }

@@ -5,16 +5,15 @@ use hlo_ir::{BinaryOp, CollectiveKind, Computation, Instruction, Module, Op, Win
 
 use super::{Kind, Read, Rule, Sliding, can_be_cut, simple_reducer};
 use crate::PassError;
-use crate::sharding::custom_call::CustomCalls;
+use crate::sharding::custom_call::CustomCallHelpers;
 use crate::sharding::form::{ENTER, LEAVE, rotation};
-use crate::sharding::grid::gcd;
 
 /// The rule of `instruction`. Tuples and control flow have none of their own: their leaves are followed one by one.
 pub(crate) fn rule_of(
     module: &Module,
     computation: &Computation,
     instruction: &Instruction,
-    custom_calls: &CustomCalls,
+    custom_calls: &CustomCallHelpers,
 ) -> Result<Rule, PassError> {
     let mut rule = Rule::of_instruction(computation, instruction);
     let shapes = instruction.operands().iter().map(|&it| computation[it].shape()).chain([instruction.shape()]);
@@ -75,7 +74,7 @@ pub(crate) fn rule_of(
         Op::Dot(dot) if instruction.element_type() != hlo_ir::ElementType::Pred => rule.dot(&dot.dimensions),
         Op::Convolution(convolution) if convolution.sparsity == [None; 2] => rule.convolution(convolution),
         Op::Reduce { dimensions } => rule.reduce(dimensions, reducer()),
-        Op::ReduceWindow { window } => rule.reduce_window(window, reducer()),
+        Op::ReduceWindow { window } => rule.reduce_window(window),
         Op::SelectAndScatter { window } => rule.select_and_scatter(window),
         &Op::Sort { dimension, .. } => rule.align_all(|at| whole_if(at == dimension)),
         Op::TopK { .. } => {
@@ -119,29 +118,6 @@ pub(crate) fn rule_of(
 }
 
 impl Rule {
-    /// Factors for as much of the two shapes as lines up.
-    fn reshape(&mut self) {
-        let [mut from, mut to] =
-            [0, 1].map(|it| self.arrays[it].dims.clone().into_iter().enumerate().filter(|it| it.1 > 1));
-        let (mut a, mut b) = (from.next(), to.next());
-        while let (Some((at_a, mut size_a)), Some((at_b, mut size_b))) = (a, b) {
-            let shared = gcd(size_a, size_b);
-            if shared > 1 {
-                self.add(Kind::Parallel, shared, [(0, at_a), (1, at_b)]);
-            }
-            // Where neither size divides the other, nothing more lines up until the two sides end together.
-            if shared < size_a.min(size_b) {
-                while size_a != size_b {
-                    let (size, side) = if size_a < size_b { (&mut size_a, &mut from) } else { (&mut size_b, &mut to) };
-                    *size *= side.next().expect("a reshape keeps the number of elements").1;
-                }
-                (size_a, size_b) = (shared, shared);
-            }
-            a = if size_a == shared { from.next() } else { Some((at_a, size_a / shared)) };
-            b = if size_b == shared { to.next() } else { Some((at_b, size_b / shared)) };
-        }
-    }
-
     /// Aligns all dimensions. Each of the first `count` operands is read as `adjust` says, given the plain copy.
     fn slide(&mut self, count: usize, mut adjust: impl FnMut(usize, Sliding) -> Sliding) {
         for dimension in 0..self.rank(self.result) {
@@ -169,10 +145,9 @@ impl Rule {
         }
     }
 
-    fn reduce_window(&mut self, window: &[WindowDimension], combiner: Option<BinaryOp>) {
+    fn reduce_window(&mut self, window: &[WindowDimension]) {
         self.slide(self.result / 2, |at, it| Sliding::window(it.size as usize, it.places as usize, &window[at]));
-        self.combiner = combiner.unwrap_or(self.combiner);
-        if let ([Read { factor, sliding, dimension, .. }], Some(_)) = (&self.reads[..], combiner) {
+        if let [Read { factor, sliding, dimension, .. }] = &self.reads[..] {
             let is_dense = (sliding.stride, sliding.dilation, window[*dimension].window_dilation) == (1, 1, 1);
             let is_scan = sliding.extent >= sliding.size && [0, sliding.extent - 1].contains(&sliding.low);
             if is_dense && is_scan && sliding.places == sliding.size {

@@ -107,6 +107,9 @@ fn options(grids: &Grids, rule: &Rule, known: &[Vec<&Placement>]) -> Vec<Vec<Ato
                 parallel.extend((kind == Kind::Parallel).then(|| (factor, atoms.into())));
             }
         });
+        if !rule.groups.is_empty() {
+            rule.project_evenly(grids, array, placement, |factor, _, atoms| offer(factor, atoms));
+        }
         // Atoms on a dimension that must be whole can go to another one, which costs far less than gathering.
         for (factor, mut atoms) in parallel.into_iter().filter(|_| stranded != 0 && array < rule.result) {
             for atom in members(stranded) {

@@ -83,7 +83,7 @@ impl Graph<'_> {
         let mut cuts = Cuts::from_elem(Atoms::new(), rule.factors.len());
         let mut found = SmallVec::<[(usize, usize, usize); 4]>::new();
         for array in sources {
-            rule.project(grids, array, self.placement(values[array]), |factor, dimension, atoms| {
+            rule.project_evenly(grids, array, self.placement(values[array]), |factor, dimension, atoms| {
                 let is_held_back =
                     rule.factors[factor].blocked || level < EVERYTHING && is_contracted(rule.factors[factor].kind);
                 let is_longer = atoms.len() > cuts[factor].len() && atoms.starts_with(&cuts[factor]);

@@ -157,8 +157,24 @@ impl Rule {
     }
 
     /// Calls `visit` with each factor of `array`, its dimension, and the atoms of `placement` that fall to it.
-    pub fn project(
+    pub fn project(&self, grids: &Grids, array: usize, placement: &Placement, visit: impl FnMut(usize, usize, &[u8])) {
+        self.project_with(&self.groups, grids, array, placement, visit);
+    }
+
+    /// As [`Rule::project`], without the atoms that cross a reshape only at the price of a halo.
+    pub fn project_evenly(
         &self,
+        grids: &Grids,
+        array: usize,
+        placement: &Placement,
+        visit: impl FnMut(usize, usize, &[u8]),
+    ) {
+        self.project_with(&[], grids, array, placement, visit);
+    }
+
+    fn project_with(
+        &self,
+        groups: &[Group],
         grids: &Grids,
         array: usize,
         placement: &Placement,
@@ -174,7 +190,7 @@ impl Rule {
                     fits
                 };
                 let mut length = rest.iter().take_while(fits).count();
-                let leads = || self.groups.iter().any(|it| it.factor == factor as usize);
+                let leads = || groups.iter().any(|it| it.factor == factor as usize);
                 if length < rest.len() && (count < *size || factors.len() == 1) && leads() {
                     (length, count) = (rest.len(), 0);
                 }

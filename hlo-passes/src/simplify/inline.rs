@@ -5,6 +5,7 @@
 use hlo_analysis::CallGraph;
 use hlo_ir::{Computation, ComputationId, Instruction, InstructionId, Module, Op};
 
+use super::wide::WideTuples;
 use super::{keeps_callees_whole, remove_unused_computations};
 use crate::Changed;
 
@@ -32,12 +33,13 @@ pub(crate) fn inline_calls(module: &mut Module, inlining: Inlining) -> Changed {
         module.edit(owner, |computation, module| {
             let is_caller = |computation: &Computation, id: InstructionId| !computation[id].called().is_empty();
             let mut callers: Vec<_> = computation.ids_from(0).rev().filter(|&it| is_caller(computation, it)).collect();
-            let mut inlined = Vec::new();
+            let (mut inlined, root) = (Vec::new(), computation.root());
+            let mut wide = WideTuples::detach(computation, |id| id == root && !callers.is_empty());
             while let Some(id) = callers.pop() {
                 let first = computation[id].called()[0];
                 if should_inline(computation, id, inlining) && !stays_shared(first) {
                     let (bound, arguments) = (computation.id_bound(), computation[id].operands().to_vec());
-                    inline_at(computation, id, &module[first], &arguments);
+                    wide.note_replacement(id, inline_at(computation, id, &module[first], &arguments));
                     callers.extend(computation.ids_from(bound).rev().filter(|&it| is_caller(computation, it)));
                     inlined.push(id);
                     continue;
@@ -57,6 +59,7 @@ pub(crate) fn inline_calls(module: &mut Module, inlining: Inlining) -> Changed {
                     }
                 }
             }
+            wide.restore(computation, root);
             computation.remove_all(&inlined);
             changed |= Changed::from(!inlined.is_empty());
         });
@@ -101,7 +104,7 @@ fn is_manual_body(computation: &Computation, call: InstructionId) -> bool {
         })
 }
 
-/// Makes the users of `site` read a copy of `callee` on `arguments`. The caller removes `site`.
+/// Makes the users of `site` read a copy of `callee` on `arguments`, and yields its result. The caller removes `site`.
 ///
 /// A sharding of `site` or of a parameter lives on as a `copy`, and whatever was ordered against `site` is ordered
 /// against the whole copy.
@@ -110,7 +113,7 @@ pub(crate) fn inline_at(
     site: InstructionId,
     callee: &Computation,
     arguments: &[InstructionId],
-) {
+) -> InstructionId {
     let bound = computation.id_bound();
     let resharded = |computation: &mut Computation, value: InstructionId, like: &Instruction| {
         if like.sharding().is_none() || like.sharding() == computation[value].sharding() {
@@ -142,4 +145,5 @@ pub(crate) fn inline_at(
         }
     }
     computation.replace_all_uses(site, result);
+    result
 }

@@ -15,12 +15,13 @@ mod reducers;
 mod site;
 mod sweep;
 mod tuple;
+mod wide;
 
 use hlo_ir::{ComputationId, Instruction, Module, Op};
 
 use crate::pass::FunctionPass;
 use crate::{Changed, Context, PassError, Pipeline};
-pub(crate) use algebra::pick;
+pub(crate) use algebra::{inverse, pick};
 pub(crate) use bitcast::decompose as decompose_bitcasts;
 pub(crate) use effects::Effects;
 pub(crate) use inline::{Inlining, inline_calls};

@@ -51,9 +51,15 @@ fn rewrites(opcode: Opcode) -> &'static [Rewrite] {
             &[of_uniform, merge_transposes, transpose_of_units, transpose_of_generated, transpose_of_dot]
         }
         Opcode::Reverse => &[of_uniform, shorten_reverse],
-        Opcode::Slice => {
-            &[unchanged_dims, of_uniform, merge_slices, slice_of_generated, slice_of_concatenation, slice_of_pad]
-        }
+        Opcode::Slice => &[
+            unchanged_dims,
+            of_uniform,
+            merge_slices,
+            slice_of_generated,
+            slice_of_merged_dimensions,
+            slice_of_concatenation,
+            slice_of_pad,
+        ],
         Opcode::DynamicSlice => &[unchanged_dims, of_uniform, slice_at_known_start],
         Opcode::DynamicUpdateSlice => &[update_of_everything],
         Opcode::Gather => &[of_uniform],

@@ -1,6 +1,6 @@
 //! Slices, pads and concatenations.
 
-use hlo_ir::{Dims, InstructionId, Op, PadDimension, SliceDimension};
+use hlo_ir::{Dims, InstructionId, Op, Opcode, PadDimension, SliceDimension};
 
 use super::Site;
 
@@ -48,6 +48,28 @@ pub(super) fn slice_of_generated(site: &Site) -> Option<InstructionId> {
     let (source, dimensions) = site.as_broadcast(operand)?;
     let part = site.slice(source, &dimensions.iter().map(|&it| ranges[it]).collect::<Vec<_>>());
     Some(site.broadcast(part, &site.result_dims, &dimensions))
+}
+
+/// A slice that takes whole rows of the dimensions that a reshape merges can come first. The reshape is then free,
+/// where reading through it would take a division for each element.
+pub(super) fn slice_of_merged_dimensions(site: &Site) -> Option<InstructionId> {
+    let (merged, outer) = as_slice(site, site.id)?;
+    let source = site.operand_of(merged, Opcode::Reshape).filter(|_| site.is_used_once(merged))?;
+    let (from, mut ranges) = (site.dims(source), Vec::new());
+    for (size, range) in site.dims(merged).into_iter().zip(outer) {
+        let (first, mut product) = (ranges.len(), 1);
+        while product < size || ranges.len() == first {
+            let size = *from.get(ranges.len())?;
+            product *= size;
+            ranges.push(run(0, size, 1));
+        }
+        let row = product / from[first];
+        if product != size || range.stride != 1 || range.start % row != 0 || range.limit % row != 0 {
+            return None;
+        }
+        (ranges[first].start, ranges[first].limit) = (range.start / row, range.limit / row);
+    }
+    (ranges.len() == from.len()).then(|| site.reshape(site.slice(source, &ranges), &site.result_dims))
 }
 
 /// A slice that lies within one part of a concatenation is a slice of that part.

@@ -46,7 +46,7 @@ fn remove_short_loop(computation: &mut Computation, module: &Module, site: Instr
     }
     match trip_count(module, computation, site) {
         Some(0) => computation.replace_all_uses(site, first),
-        Some(1) => inline_at(computation, site, &module[body], &[first]),
+        Some(1) => _ = inline_at(computation, site, &module[body], &[first]),
         _ => return false,
     }
     computation.remove(site);

@@ -42,3 +42,18 @@ fn a_long_chain_collapses_in_one_run() {
     module.set_entry(entry);
     assert_eq!(rewritten(&module, "simplify", Target::host()).instruction_count(), 4);
 }
+
+#[test]
+fn a_wide_tuple_gets_every_replacement() {
+    let (mut module, shape) = (Module::empty("wide"), Shape::scalar(ElementType::S32));
+    let same = Builder::function(&mut module, "same", std::slice::from_ref(&shape), |b, x| b.mul(x[0], 1));
+    let entry = Builder::function(&mut module, "main", &vec![shape; 1000], |b, x| {
+        let twice = |&x: &_| b.add(b.emit_calling(CALL, &[b.emit_calling(CALL, &[x], &[same])], &[same]), 0);
+        let inner = b.elements(b.tuple(&x.iter().map(twice).collect::<Vec<_>>()));
+        b.tuple(&inner.iter().map(|&it| b.emit_calling(CALL, &[it], &[same])).collect::<Vec<_>>())
+    });
+    module.set_entry(entry);
+    let module = rewritten(&module, "simplify", Target::host());
+    let entry = module.entry();
+    assert_eq!((entry[entry.root()].operands(), entry.instruction_count()), (entry.parameters(), 1001));
+}

@@ -1,101 +1,78 @@
 //! Cumulative folds, which JAX writes as a window as long as the array, in linear rather than quadratic work.
 //!
-//! Each block is scanned by itself, the blocks' totals are scanned in turn, and each block then takes in the total of
-//! those before it.
+//! The array is cut into blocks, whose totals are scanned. Each block is then folded an element at a time from the
+//! total of those before it, all blocks at once.
 
-use hlo_analysis::Evaluator;
-use hlo_ir::{Builder, ComputationId, Dims, Instruction, InstructionId, Literal, Op, WindowDimension};
+use hlo_ir::{Builder, Dims, InstructionId, Op, WindowDimension};
 
 use super::scalar_program::apply;
 use super::{Site, others, packed};
 use crate::PassError;
+use crate::simplify::inverse;
 
 const BLOCK: usize = 16;
 
-/// Up to this length one window is no slower than the three steps.
+/// Up to this length one window is no slower.
 const DIRECT_LIMIT: usize = 2 * BLOCK;
 
+/// The scan of the totals is left as one window, which the expansion comes back to if it is long.
 pub(super) fn expand(b: &Builder<'_>, site: &Site<'_>) -> Result<Option<InstructionId>, PassError> {
     let Op::ReduceWindow { window } = site.op() else { return Ok(None) };
+    let Some(d) = window.iter().position(|it| it.size > DIRECT_LIMIT) else { return Ok(None) };
     let (inputs, firsts) = site.operands().split_at(site.operands().len() / 2);
-    let dims = b.dims(inputs[0]);
-    let Some(dimension) = window.iter().position(|it| it.size > DIRECT_LIMIT) else { return Ok(None) };
-    let is_reverse = window[dimension].padding_low == 0;
-    let scan = Scan { reducer: site.called()[0], firsts, dimension, is_reverse };
-    let is_cumulative = **window == *scan.window(dims.len(), dimension, dims[dimension]);
-    Ok((is_cumulative && scan.first_values_repeat(b).is_some()).then(|| packed(b, site, &scan.in_blocks(b, inputs))))
+    let (mut dims, is_reverse) = (b.dims(inputs[0]), window[d].padding_low == 0);
+    let (length, blocks) = (dims[d], dims[d].div_ceil(BLOCK));
+    if **window != *cumulative_window(&dims, d, is_reverse) {
+        return Ok(None);
+    }
+
+    // The padding lies where the scan ends, so that no result depends on it.
+    let spare = blocks * BLOCK - length;
+    let (low, high) = if is_reverse { (spare, 0) } else { (0, spare) };
+    dims[d] = blocks;
+    let split: Dims = [&dims[..=d], &[BLOCK], &dims[d + 1..]].concat().into();
+    let order: Dims = [d + 1].into_iter().chain(others(split.len(), &[d + 1])).collect();
+    let stacked = |&input: &InstructionId| {
+        let stack = b.transpose(b.reshape(b.pad_along(input, 0, d, low as i64, high as i64), &split), &order);
+        // Kernels would otherwise read each layer through the transpose, an element at a time.
+        if dims[d + 1..].iter().product::<usize>() < BLOCK { b.emit(Op::OptBarrier, &[stack]) } else { stack }
+    };
+    let stacks: Vec<_> = inputs.iter().map(stacked).collect();
+    let layer = |step: usize| -> Vec<_> {
+        let at = if is_reverse { BLOCK - 1 - step } else { step };
+        stacks.iter().map(|&it| b.slice_along(it, 0, at..at + 1)).collect()
+    };
+    let folded = |behind: &[InstructionId], step: usize| {
+        let next = layer(step);
+        apply(b, site.called()[0], &if is_reverse { [&next, behind] } else { [behind, &next] }.concat())
+    };
+
+    let totals = (1..BLOCK).fold(layer(0), |behind, step| folded(&behind, step));
+    let operands: Vec<_> = totals.iter().map(|&it| b.reshape(it, &dims)).chain(firsts.iter().copied()).collect();
+    let window = cumulative_window(&dims, d, is_reverse).into();
+    let scanned = b.elements(b.emit_calling(Op::ReduceWindow { window }, &operands, site.called()));
+    let shift = if is_reverse { -1 } else { 1 };
+    let carry = |(it, &first)| b.reshape(b.pad_along(it, first, d, shift, -shift), &[&[1], &*dims].concat());
+    let mut layers = vec![folded(&scanned.into_iter().zip(firsts).map(carry).collect::<Vec<_>>(), 0)];
+    for step in 1..BLOCK {
+        layers.push(folded(&layers[step - 1], step));
+    }
+    if is_reverse {
+        layers.reverse();
+    }
+
+    dims[d] = blocks * BLOCK;
+    let result = |number: usize| {
+        let stack = b.concatenate(&layers.iter().map(|it| it[number]).collect::<Vec<_>>(), 0);
+        b.slice_along(b.reshape(b.transpose(stack, &inverse(&order)), &dims), d, low..low + length)
+    };
+    Ok(Some(packed(b, site, &(0..inputs.len()).map(result).collect::<Vec<_>>())))
 }
 
-struct Scan<'a> {
-    reducer: ComputationId,
-    firsts: &'a [InstructionId],
-    dimension: usize,
-    is_reverse: bool,
-}
-
-impl Scan<'_> {
-    /// `amount` of padding on the side that the scan comes from, as low and high.
-    fn behind(&self, amount: i64) -> (i64, i64) {
-        if self.is_reverse { (0, amount) } else { (amount, 0) }
-    }
-
-    fn window(&self, rank: usize, dimension: usize, size: usize) -> Vec<WindowDimension> {
-        let mut window = vec![WindowDimension::of_size(1); rank];
-        let (padding_low, padding_high) = self.behind(size as i64 - 1);
-        window[dimension] = WindowDimension { padding_low, padding_high, ..WindowDimension::of_size(size) };
-        window
-    }
-
-    /// Whether the initial values are constants that may be folded in any number of times.
-    fn first_values_repeat(&self, b: &Builder<'_>) -> Option<()> {
-        let constant = |&it: &InstructionId| match b.computation()[it].op() {
-            Op::Constant(value) => Some(Literal::clone(value)),
-            _ => None,
-        };
-        let values = self.firsts.iter().map(constant).collect::<Option<Vec<_>>>()?;
-        let module = b.module();
-        let mut probe = hlo_ir::Computation::new("probe");
-        let twice = [&*values, &values].concat();
-        let parameters: Vec<_> = twice.iter().map(|it| probe.add_parameter("first", it.shape().clone())).collect();
-        let call =
-            Instruction::new(Op::Call { is_composite: false }, module[self.reducer].result_shape().clone(), parameters);
-        let call = probe.add(call.calling([self.reducer]));
-        let folded = Evaluator::new(&module).with_iteration_limit(1000).instruction(&probe, call, &twice).ok()?;
-        folded.leaves().into_iter().map(Literal::bytes).eq(values.iter().map(Literal::bytes)).then_some(())
-    }
-
-    fn directly(&self, b: &Builder<'_>, inputs: &[InstructionId], dimension: usize) -> Vec<InstructionId> {
-        let dims = b.dims(inputs[0]);
-        let window = self.window(dims.len(), dimension, dims[dimension]).into();
-        b.elements(b.emit_calling(Op::ReduceWindow { window }, &[inputs, self.firsts].concat(), &[self.reducer]))
-    }
-
-    /// The scan of the totals is left as one window, which the expansion comes back to if it is long.
-    fn in_blocks(&self, b: &Builder<'_>, inputs: &[InstructionId]) -> Vec<InstructionId> {
-        let (d, mut dims) = (self.dimension, b.dims(inputs[0]));
-        let (length, blocks) = (dims[d], dims[d].div_ceil(BLOCK));
-        let (high, low) = self.behind((blocks * BLOCK - length) as i64);
-        dims[d] = blocks;
-        let split: Dims = [&dims[..=d], &[BLOCK], &dims[d + 1..]].concat().into();
-        let each = |values: &[InstructionId], step: &dyn Fn(InstructionId, InstructionId) -> InstructionId| -> Vec<_> {
-            values.iter().zip(self.firsts).map(|(&value, &first)| step(value, first)).collect()
-        };
-        let within = self.directly(
-            b,
-            &each(inputs, &|it, first| b.reshape(b.pad_along(it, first, d, low, high), &split)),
-            d + 1,
-        );
-        let end = if self.is_reverse { 0 } else { BLOCK - 1 };
-        let totals =
-            self.directly(b, &each(&within, &|it, _| b.reshape(b.slice_along(it, d + 1, end..end + 1), &dims)), d);
-        let shift = if self.is_reverse { -1 } else { 1 };
-        let carries = each(&totals, &|it, first| {
-            b.broadcast(b.pad_along(it, first, d, shift, -shift), &split, &others(split.len(), &[d + 1]))
-        });
-        let arguments = if self.is_reverse { [within, carries] } else { [carries, within] };
-        dims[d] = blocks * BLOCK;
-        each(&apply(b, self.reducer, &arguments.concat()), &|it, _| {
-            b.slice_along(b.reshape(it, &dims), d, low as usize..low as usize + length)
-        })
-    }
+fn cumulative_window(dims: &[usize], dimension: usize, is_reverse: bool) -> Vec<WindowDimension> {
+    let mut window = vec![WindowDimension::of_size(1); dims.len()];
+    let reach = dims[dimension] as i64 - 1;
+    let (padding_low, padding_high) = if is_reverse { (0, reach) } else { (reach, 0) };
+    window[dimension] = WindowDimension { padding_low, padding_high, ..WindowDimension::of_size(dims[dimension]) };
+    window
 }

@@ -53,29 +53,36 @@ fn unrolled(b: &Builder<'_>, site: &Site<'_>, window: &[WindowDimension], shifts
     let chosen = selected_offsets(b, site, window, &weights);
 
     // An element at `place * stride + phase` lies at `shift * stride + phase` in the window at `place - shift`.
-    let (mut grid, mut place_dimensions, mut phases) = (Dims::new(), Dims::new(), Vec::new());
-    for d in 0..rank {
-        place_dimensions.push(grid.len());
-        grid.push(places[d] + shifts[d] - 1);
-        if window[d].stride > 1 {
-            phases.push((grid.len(), weights[d]));
-            grid.push(window[d].stride);
+    let margin = |&shifts: &usize| PadDimension { low: shifts as i64 - 1, high: shifts as i64 - 1, interior: 0 };
+    let margins: Vec<_> = shifts.iter().map(margin).collect();
+    let (chosen, source) = (b.pad(chosen, -1, &margins), b.pad(source, 0, &margins));
+    let grid: Dims = (0..rank).map(|d| places[d] + shifts[d] - 1).collect();
+    let strides: Dims = window.iter().map(|it| it.stride).collect();
+    let of_phase = |phase: &Dims| {
+        let mut total = b.broadcast(site.operand(2), &grid, &[]);
+        for shift in indices(shifts).iter().rev() {
+            let offset = |d: usize| shift[d] * strides[d] + phase[d];
+            let dilation = |d: usize| window[d].window_dilation;
+            if (0..rank).all(|d| offset(d) % dilation(d) == 0 && offset(d) / dilation(d) < window[d].size) {
+                let start = |d: usize| shifts[d] - 1 - shift[d];
+                let range = |d: usize| SliceDimension { start: start(d), limit: start(d) + grid[d], stride: 1 };
+                let ranges: Vec<_> = (0..rank).map(range).collect();
+                let is_chosen =
+                    b.eq(b.slice(chosen, &ranges), (0..rank).map(|d| offset(d) * weights[d]).sum::<usize>());
+                total = b.select(is_chosen, apply(b, site.called()[1], &[total, b.slice(source, &ranges)])[0], total);
+            }
         }
-    }
-    let phase =
-        phases.iter().fold(b.full(S32, &grid, 0), |sum, &(d, weight)| b.add(b.mul(b.iota(S32, &grid, d), weight), sum));
-    let mut total = b.broadcast(site.operand(2), &grid, &[]);
-    for shift in indices(shifts).iter().rev() {
-        let moved =
-            |d: usize| PadDimension { low: shift[d] as i64, high: (shifts[d] - 1 - shift[d]) as i64, interior: 0 };
-        let padding: Vec<_> = (0..rank).map(moved).collect();
-        let spread = |value, outside: i32| b.broadcast(b.pad(value, outside, &padding), &grid, &place_dimensions);
-        let code: usize = (0..rank).map(|d| shift[d] * window[d].stride * weights[d]).sum();
-        let is_chosen = b.eq(spread(chosen, -1), b.add(phase, code));
-        total = b.select(is_chosen, apply(b, site.called()[1], &[total, spread(source, 0)])[0], total);
+        total
+    };
+    // Each dimension with several phases gets one after it, along which they are joined.
+    let apart: Dims = (0..rank).flat_map(|d| [grid[d], 1].into_iter().take(strides[d].min(2))).collect();
+    let mut parts: Vec<_> = indices(&strides).iter().map(|it| b.reshape(of_phase(it), &apart)).collect();
+    for d in (0..rank).rev() {
+        let along = strides[..=d].iter().map(|&it| it.min(2)).sum::<usize>() - 1;
+        parts = parts.chunks(strides[d]).map(|it| b.concatenate(it, along)).collect();
     }
 
-    let covered: Dims = (0..rank).map(|d| grid[place_dimensions[d]] * window[d].stride).collect();
+    let (total, covered): (_, Dims) = (parts[0], (0..rank).map(|d| grid[d] * strides[d]).collect());
     let dilated = |d: usize| (site.dims()[d] - 1) * window[d].base_dilation + 1;
     let unpadded = |d: usize| {
         let low = -window[d].padding_low;

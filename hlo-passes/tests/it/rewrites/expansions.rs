@@ -102,12 +102,12 @@ fn select_and_scatter_needs_no_scatter_for_small_windows() {
 
 #[test]
 fn cumulative_folds_use_short_windows() {
-    for (padding, first, windows) in [("599_0", "0", 3), ("0_599", "0", 3), ("599_0", "1", 1)] {
+    for (padding, first) in [("599_0", "0"), ("0_599", "0"), ("599_0", "1"), ("0_599", "1")] {
         let entry = format!(
             "x = f32[2,600,2] parameter(0)  z = f32[] constant({first})
             ROOT r = f32[2,600,2] reduce-window(x, z), window={{size=1x600x1 pad=0_0x{padding}x0_0}}, to_apply=add"
         );
-        assert_eq!(count(&check_expansion(&module(ADD, &entry), 1e-5), "reduce-window"), windows);
+        assert!(check_expansion(&module(ADD, &entry), 1e-5).to_text().contains("window={size=1x3x1 "));
     }
 }
 

@@ -4,6 +4,7 @@ mod dynamic;
 mod expansions;
 mod files;
 mod linear_algebra;
+mod numerics;
 mod properties;
 mod scale;
 

@@ -52,9 +52,22 @@ pub fn infer_shape(
 
 pub(crate) type Inferred<T = Shape> = Result<T, ShapeError>;
 
+/// The message is cut off at some length, or many errors about one huge tuple would take quadratic time and memory.
 #[cold]
 pub(crate) fn error(message: fmt::Arguments<'_>) -> ShapeError {
-    ShapeError { message: message.to_string() }
+    struct Bounded(String);
+    impl fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            const MAX_BYTES: usize = 1000;
+            self.0.extend(text.chars().take(MAX_BYTES));
+            if self.0.len() < MAX_BYTES { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+    let mut bounded = Bounded(String::new());
+    if fmt::write(&mut bounded, message).is_err() {
+        bounded.0.push_str("...");
+    }
+    ShapeError { message: bounded.0 }
 }
 
 /// All that an op's rule may look at.

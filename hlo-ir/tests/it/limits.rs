@@ -50,3 +50,10 @@ fn long_and_wide_modules_go_through_both_formats() {
         assert_eq!(parse_module(&back.to_text()).unwrap().instruction_count(), module.instruction_count());
     }
 }
+
+#[test]
+fn errors_about_a_huge_tuple_stay_short() {
+    let text = format!("t = ({}) parameter(0) x = f32[] negate(t)", "f32[],".repeat(30_000));
+    let error = verify(&parse_module(&text).unwrap()).unwrap_err().to_string();
+    assert!(error.contains("needs an array") && error.len() < 1100, "{error}");
+}

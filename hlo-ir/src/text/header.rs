@@ -10,7 +10,10 @@ use super::print::Style;
 use super::shape::{Layouts, print_shapes};
 use super::{Cursor, Parsed, Text, field, join, put};
 use crate::admit::{self, MAX_DEVICES};
-use crate::{Alias, Module, ModuleConfig, Shape, ShapeIndex, Signature, names, parse_module};
+use crate::{
+    Alias, ArrayShape, Computation, Layout, LayoutDetails, Module, ModuleConfig, Shape, ShapeIndex, Signature, names,
+    parse_module,
+};
 
 const KEYS: &[&str] = &[
     "is_scheduled",
@@ -31,6 +34,30 @@ pub(super) struct Header<'a> {
     pub name: Option<&'a str>,
     pub is_scheduled: bool,
     pub config: ModuleConfig,
+}
+
+/// The layouts that a header without an `entry_computation_layout` means.
+///
+/// XLA takes those of the entry's own instructions, unless the header has one of these options.
+pub(super) fn assumed_signature(config: &ModuleConfig, entry: &Computation) -> Signature {
+    let own = Signature::of(entry);
+    let has_options = config.alias_passthrough_parameters
+        || config.replica_count.max(config.partition_count) > Some(1)
+        || !config.propagate_to_parameters.is_empty()
+        || !config.propagate_to_output.is_empty();
+    if !has_options {
+        return own;
+    }
+    let in_its_memory = |array: &ArrayShape| match array.layout() {
+        Layout::Custom(details) => Layout::new(LayoutDetails {
+            minor_to_major: (0..array.rank()).rev().collect(),
+            memory_space: details.memory_space,
+            ..LayoutDetails::default()
+        }),
+        Layout::RowMajor | Layout::Unspecified => Layout::RowMajor,
+    };
+    let row_major = |shape: &Shape| shape.map_arrays(&mut |it| it.clone().with_layout(in_its_memory(it)));
+    Signature { parameters: own.parameters.iter().map(row_major).collect(), result: row_major(&own.result) }
 }
 
 impl<'a> Cursor<'a> {
@@ -120,7 +147,7 @@ pub(super) fn print_header(out: &mut String, module: &Module, style: Style) {
     entry(out, "input_output_alias", &config.aliases);
     entry(out, "buffer_donor", &config.donors);
     entry(out, "alias_passthrough_params", &config.alias_passthrough_parameters);
-    if style == Style::Full || signature != Signature::of(module.entry()) {
+    if style == Style::Full || signature != assumed_signature(config, module.entry()) {
         field(out, ", entry_computation_layout=", &signature);
     }
     entry(out, "allow_spmd_sharding_propagation_to_parameters", &config.propagate_to_parameters);

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Cursor;
 use super::fault::{Fault, Parsed};
+use super::header::assumed_signature;
 use crate::{
     Computation, ComputationId, Instruction, InstructionId, Metadata, Module, ReadError, Shape, Signature, admit,
 };
@@ -131,7 +132,9 @@ impl<'a> Parser<'a> {
             return Err(self.cursor.expected("the `ENTRY` that the header describes"));
         }
         module.set_name(header.name.map_or_else(|| format!("module_{}", module.entry().name()), String::from));
-        header.config.entry_layout.take_if(|it| *it == Signature::of(module.entry()));
+        let layout = header.config.entry_layout.take();
+        let layout = layout.unwrap_or_else(|| assumed_signature(&header.config, module.entry()));
+        header.config.entry_layout = Some(layout).filter(|it| *it != Signature::of(module.entry()));
         *module.config_mut() = header.config;
         if header.is_scheduled {
             for (id, _) in module.ids().into_iter().zip(module.fusion_bodies()).filter(|(_, fused)| !fused) {

@@ -17,7 +17,7 @@ impl Module {
         let names = Names::new(self);
         let order = self.post_order();
         let mut numbers = vec![0; self.id_bound()];
-        order.iter().zip(0..).for_each(|(id, number)| numbers[id.index()] = number);
+        self.iter().zip(0..).for_each(|((id, _), number)| numbers[id.index()] = number);
         let fused = self.fusion_bodies();
 
         let mut wire = self.config().carried.as_deref().cloned().unwrap_or_default();
@@ -54,7 +54,7 @@ fn export_computation(module: &Module, id: ComputationId, names: &Names, numbers
     let computation = &module[id];
     let order = computation.writing_order();
     let mut ids = InstructionMap::new(computation, 0);
-    order.iter().zip(numbers[id.index()] << 32..).for_each(|(&it, number)| ids[it] = number);
+    computation.iter().zip(numbers[id.index()] << 32..).for_each(|((it, _), number)| ids[it] = number);
     let wire_ids = |list: &[InstructionId]| list.iter().map(|&it| ids[it]).collect();
 
     let mut instructions = Vec::new();

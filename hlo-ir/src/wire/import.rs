@@ -19,12 +19,15 @@ impl Module {
     /// If an id names nothing, edges or calls form a cycle, an opcode is unknown, or a field is out of range.
     pub fn from_proto(proto: &HloModuleProto) -> Result<Self, ReadError> {
         let in_module = |message| ReadError::invalid(format_args!("module `{}`", proto.name), message);
-        let positions = Positions::new(proto.computations.iter().map(|it| it.id), "computation").map_err(in_module)?;
+        // Ids give the order in which things were made. XLA keeps it, and numbers stack frames by it.
+        let mut computations: Vec<_> = proto.computations.iter().collect();
+        computations.sort_by_key(|it| it.id);
+        let positions = Positions::new(computations.iter().map(|it| it.id), "computation").map_err(in_module)?;
         let mut module = Self::empty(proto.name.as_str());
         let mut importer = InstructionImporter::new(proto);
         check_payloads(proto).map_err(in_module)?;
         let entry = entry_position(proto, &positions).map_err(in_module)?;
-        for computation in &proto.computations {
+        for computation in computations {
             let schedule = proto.schedule.as_ref().and_then(|it| it.sequences.get(&computation.id));
             module.add(import_computation(computation, schedule, &positions, &mut importer)?);
         }
@@ -79,7 +82,10 @@ fn check_payloads(proto: &HloModuleProto) -> Checked {
 
 fn entry_position(proto: &HloModuleProto, positions: &Positions) -> Checked<usize> {
     require!(!proto.computations.is_empty(), "it has no computations");
-    let by_name = || proto.computations.iter().position(|it| it.name == proto.entry_computation_name);
+    let by_name = || {
+        let named = proto.computations.iter().find(|it| it.name == proto.entry_computation_name)?;
+        positions.find(named.id).ok()
+    };
     let missing = |message| format!("the entry is missing: {message}");
     positions.find(proto.entry_computation_id).or_else(|message| by_name().ok_or_else(|| missing(message)))
 }
@@ -91,13 +97,15 @@ fn import_computation<'a>(
     importer: &mut InstructionImporter<'a>,
 ) -> Result<Computation, ReadError> {
     let in_computation = |message| ReadError::invalid(format_args!("computation `{}`", wire.name), message);
+    let mut instructions: Vec<_> = wire.instructions.iter().collect();
+    instructions.sort_by_key(|it| it.id);
     let in_instruction = |position: usize, message| {
-        let name = &wire.instructions[position].name;
+        let name = &instructions[position].name;
         ReadError::invalid(format_args!("instruction `{name}` of `{}`", wire.name), message)
     };
-    let positions = Positions::new(wire.instructions.iter().map(|it| it.id), "instruction").map_err(in_computation)?;
-    let mut edges: Vec<SmallVec<[usize; 4]>> = Vec::with_capacity(wire.instructions.len());
-    for (position, instruction) in wire.instructions.iter().enumerate() {
+    let positions = Positions::new(instructions.iter().map(|it| it.id), "instruction").map_err(in_computation)?;
+    let mut edges: Vec<SmallVec<[usize; 4]>> = Vec::with_capacity(instructions.len());
+    for (position, instruction) in instructions.iter().enumerate() {
         let before = instruction.operand_ids.iter().chain(&instruction.control_predecessor_ids);
         let before: Checked<_> = before.map(|&id| positions.find_in(wire, id)).collect();
         edges.push(before.map_err(|message| in_instruction(position, message))?);
@@ -108,7 +116,7 @@ fn import_computation<'a>(
     computation.set_execution_thread(&wire.execution_thread);
     let mut ids = vec![InstructionId::new(0); order.len()];
     for position in order {
-        let instruction = &wire.instructions[position];
+        let instruction = instructions[position];
         let before: SmallVec<[_; 4]> = edges[position].iter().map(|&it| ids[it]).collect();
         let (operands, predecessors) = before.split_at(instruction.operand_ids.len());
         let imported = importer.import(instruction, &computation, operands).and_then(|imported| {

@@ -132,3 +132,19 @@ fn protobuf_text_is_read_like_binary() {
     assert!(error_of(module.replacen("F32", "F33", 1)).contains("did you mean `F32`?\n --> 7:"));
     assert!(error_of(module.replace("\"constant\"", "\"konstant\"")).starts_with("instruction `k` of `main`"));
 }
+
+#[test]
+fn a_proto_keeps_the_order_of_its_ids() {
+    let module = read(b"a = f32[] constant(1) b = f32[] constant(2) c = add(b, a)").unwrap().module;
+    let mut proto = module.to_proto();
+    proto.computations[0].instructions.swap(0, 1);
+    assert_eq!(text_of(proto.encode_to_vec()), module.to_text());
+}
+
+#[test]
+fn a_header_with_options_makes_the_entry_row_major_as_in_xla() {
+    for (options, result) in [("", "f32[2,3]{0,1}"), (", replica_count=2", "f32[2,3]{1,0}")] {
+        let module = read(format!("HloModule m{options} ENTRY e {{ x = f32[2,3]{{0,1}} parameter(0) }}").as_bytes());
+        assert_eq!(format!("{:#}", module.unwrap().module.entry_signature().result), result);
+    }
+}

@@ -52,7 +52,7 @@ fn floats_round_to_their_type_and_keep_nans() {
     check("round-nearest-even(a)", &["f32[3] {0.5, 1.5, -2.5}"], "f32[3] {0, 2, -2}");
     check("reduce-precision(a), exponent_bits=5, mantissa_bits=1", &["f32[2] {5, 1e6}"], "f32[2] {4, inf}");
     let total = "compare(a, b), direction=LT, type=TOTALORDER";
-    check(total, &["f32[3] {-0, inf, nan}", "f32[3] {0, nan, nan}"], "pred[3] {true, true, false}");
+    check(total, &["f32[3] {-0.0, inf, nan}", "f32[3] {0, nan, nan}"], "pred[3] {true, true, false}");
     check("bitcast-convert(a)", &["f32[] 1"], "u8[4] {0, 0, 128, 63}");
 }
 

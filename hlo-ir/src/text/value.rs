@@ -55,13 +55,13 @@ impl Text for f64 {
         let text = cursor.peek_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'+' | b'-'));
         let value = text.parse().map_err(|_| cursor.expected("a number"))?;
         cursor.advance(text.len());
-        Ok(value)
+        // XLA reads `-0` as an integer, which has no sign.
+        Ok(if text == "-0" { 0.0 } else { value })
     }
 
     fn print(&self, out: &mut String) {
         match self.abs() {
             _ if self.is_nan() => out.push_str(if self.is_sign_negative() { "-nan" } else { "nan" }),
-            // XLA reads `-0` as an integer, which has no sign.
             0.0 if self.is_sign_negative() => out.push_str("-0.0"),
             0.0 | 1e-5..1e15 => put!(out, "{self}"),
             _ => put!(out, "{self:e}"),

@@ -74,7 +74,7 @@ fn stochastic_conversions() {
     {
         let entry = format!(
             "x = {from}[40] parameter(0)  r = {bits}[48] parameter(1)
-            edges = {from}[8] constant({{0, -0, inf, -inf, nan, 500, -500, 0.001}})
+            edges = {from}[8] constant({{0, -0.0, inf, -inf, nan, 500, -500, 0.001}})
             all = {from}[48] concatenate(x, edges), dimensions={{0}}
             ROOT y = {to}[48] stochastic-convert(all, r)"
         );

@@ -5,8 +5,8 @@
 use hlo_proto as proto;
 
 use crate::{
-    Arity, ArrayShape, AxisRef, ComparisonType, Computation, DeviceList, ElementClass, Instruction, Layout,
-    LayoutDetails, Literal, MAX_RANK, Mesh, Op, ReplicaGroups, Shape, Sharding, ShardingKind,
+    Arity, ArrayShape, AxisRef, ComparisonType, Computation, ConvolutionDimensions, DeviceList, ElementClass,
+    Instruction, Layout, LayoutDetails, Literal, MAX_RANK, Mesh, Op, ReplicaGroups, Shape, Sharding, ShardingKind,
 };
 
 /// What is wrong, without the place, which the reader adds.
@@ -185,8 +185,24 @@ pub(crate) fn op(op: &mut Op, first_operand: Option<&Shape>, operand_count: usiz
             call.feature_group_count.take_if(|count| *count <= 1);
             call.batch_group_count.take_if(|count| *count <= 1);
             call.window.take_if(|window| window.is_empty());
+            call.convolution_dimensions.as_ref().map_or(Ok(()), labels)?;
         }
         _ => {}
+    }
+    Ok(())
+}
+
+/// No shape rule looks at the labels of a custom call, and text can hold only sensible ones.
+fn labels(it: &ConvolutionDimensions) -> Checked {
+    let arrays = [
+        ([it.input_batch, it.input_feature], &it.input_spatial),
+        ([it.kernel_input_feature, it.kernel_output_feature], &it.kernel_spatial),
+        ([it.output_batch, it.output_feature], &it.output_spatial),
+    ];
+    for (lettered, spatial) in arrays {
+        let seen = lettered.iter().chain(spatial).fold(0u128, |seen, &it| seen | 1 << it.min(MAX_RANK));
+        let distinct = seen >> MAX_RANK == 0 && seen.count_ones() as usize == spatial.len() + 2;
+        require!(distinct, "`dim_labels` names a dimension twice, or one beyond the {MAX_RANK} that are supported");
     }
     Ok(())
 }

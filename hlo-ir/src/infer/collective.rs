@@ -142,7 +142,7 @@ fn regrouped(collective: &Collective, dimension: usize, arrays: &[&ArrayShape], 
     let parts = declared_parts.or(collective.groups.group_size()).unwrap_or(1).max(1);
     let resize = |array: &&ArrayShape| {
         require!(
-            gathers || array.dims()[dimension] % parts == 0,
+            gathers || array.dims()[dimension].is_multiple_of(parts),
             "cannot cut dimension {dimension} of {array} in {parts}"
         );
         let size = Size::of(array, dimension)

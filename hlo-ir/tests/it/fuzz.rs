@@ -132,8 +132,11 @@ fn mutated_text_never_panics() {
     });
 }
 
+/// A number, or else the bytes of a message or a string.
+type Value = Result<u64, Vec<u8>>;
+
 /// The fields of `bytes` with their keys, if it is a message of only numbers and messages or strings.
-fn fields(mut bytes: &[u8]) -> Option<Vec<(u32, Result<u64, Vec<u8>>)>> {
+fn fields(mut bytes: &[u8]) -> Option<Vec<(u32, Value)>> {
     let mut fields = Vec::new();
     while !bytes.is_empty() {
         let (tag, wire_type) = decode_key(&mut bytes).ok()?;

@@ -57,3 +57,14 @@ fn errors_about_a_huge_tuple_stay_short() {
     let error = verify(&parse_module(&text).unwrap()).unwrap_err().to_string();
     assert!(error.contains("needs an array") && error.len() < 1100, "{error}");
 }
+
+#[test]
+fn labels_that_text_cannot_hold_are_refused_in_a_proto() {
+    let text = r#"x = f32[] custom-call(), custom_call_target="conv", dim_labels=bf_io->bf"#;
+    for dimension in [0, 64] {
+        let mut proto = parse_module(text).unwrap().to_proto();
+        let labels = proto.computations[0].instructions[0].convolution_dimension_numbers.as_mut().unwrap();
+        labels.output_feature_dimension = dimension;
+        assert!(read(&proto.encode_to_vec()).unwrap_err().to_string().contains("`dim_labels` names"));
+    }
+}

@@ -222,3 +222,11 @@ fn argmax_finds_the_first_nan() {
     let results = load(&module, &with_threads(1)).run(&[vec![Literal::from_slice([100], &values).unwrap()]]).unwrap();
     assert_eq!(results[0].as_slice::<i32>(), Some(&[37][..]));
 }
+
+#[test]
+fn an_update_may_decide_its_own_place() {
+    check(
+        "x = s32[9] parameter(0)  y = f32[] parameter(1)  size = f32[] abs(y)  start = s32[] convert(size)
+         update = s32[1] reshape(start)  ROOT z = s32[9] dynamic-update-slice(x, update, start)",
+    );
+}

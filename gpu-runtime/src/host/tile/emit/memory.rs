@@ -135,6 +135,8 @@ impl Emitter<'_> {
         let mut steps = std::mem::take(&mut self.sections[self.section as usize]);
         let (mut is_written, mut is_safe) = (false, true);
         for step in &mut steps {
+            // A value from which its own address is computed is written before there is a target.
+            is_safe &= !(is_written && matches!(step, Step::Offset { base, .. } if *base == target.base));
             step.for_each_place(|place| {
                 is_written |= place.register() == Some(register);
                 is_safe &= !(is_written && self.lies_in(*place, output));

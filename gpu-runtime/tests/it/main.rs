@@ -5,6 +5,7 @@ mod execution;
 mod kernels;
 mod memory_limit;
 mod messages;
+mod overlapped;
 mod random;
 
 use gpu_runtime::{Executable, LoadOptions};

@@ -83,7 +83,7 @@ fn partition(module: &mut Module, context: &Context) -> Result<Changed, PassErro
 }
 
 /// `shape` with each array cut down to a tile. Layouts stay.
-fn tile_shape<'a>(grids: &Grids, shape: &Shape, leaves: &mut dyn Iterator<Item = &'a Placement>) -> Shape {
+fn tile_shape(grids: &Grids, shape: &Shape, leaves: &mut dyn Iterator<Item = &Placement>) -> Shape {
     if let Some(elements) = shape.as_tuple() {
         return Shape::tuple(elements.iter().map(|it| tile_shape(grids, it, leaves)).collect::<Vec<_>>());
     }

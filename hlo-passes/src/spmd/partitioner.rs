@@ -116,8 +116,7 @@ impl<'a, 'g> Partitioner<'a, 'g> {
                 let mut local = self.b.computation_mut();
                 let before: Vec<_> =
                     instruction.control_predecessors().iter().flat_map(|it| anchors[it].clone()).collect();
-                let own =
-                    local.ids_from(first).filter(|&it| local[it].op().opcode() == instruction.op().opcode()).last();
+                let own = local.ids_from(first).rfind(|&it| local[it].op().opcode() == instruction.op().opcode());
                 own.iter().for_each(|&own| before.iter().for_each(|&it| local.add_control_edge(it, own)));
                 anchors.insert(id, own.map_or(before, |it| vec![it]));
             }
@@ -259,21 +258,18 @@ impl<'a, 'g> Partitioner<'a, 'g> {
     /// Warns where an op cannot work on the tiles of a large operand, and each device is sent more of it.
     fn warn_of_gathers(&self, instruction: &Instruction, rule: &Rule, parts: &[usize], placements: &[PlacementId]) {
         let (grids, strategist) = (self.b.grids, &self.shared.strategist);
-        for ((part, array), &placement) in parts.iter().map(|&it| &self.parts[it]).zip(&rule.arrays).zip(placements) {
+        for (number, ((part, array), &placement)) in
+            parts.iter().map(|&it| &self.parts[it]).zip(&rule.arrays).zip(placements).enumerate()
+        {
             if part.floats || part.shape.size_bytes() < LARGE_BYTES {
                 continue;
             }
             let bytes = |id| strategist.placement(id).tile(grids, &array.dims).iter().product::<usize>() * array.width;
             let held = strategist.placement(part.versions[0].0);
             let mut usable = 0;
-            rule.project(
-                grids,
-                parts.iter().position(|&it| std::ptr::eq(&self.parts[it], part)).unwrap_or(0),
-                held,
-                |factor, _, atoms| {
-                    usable += if rule.factors[factor].kind == Kind::Whole { 0 } else { atoms.len() };
-                },
-            );
+            rule.project(grids, number, held, |factor, _, atoms| {
+                usable += if rule.factors[factor].kind == Kind::Whole { 0 } else { atoms.len() };
+            });
             let is_forced = usable < held.cutting().count_ones() as usize;
             if is_forced
                 && bytes(placement) >= LARGE_BYTES

@@ -72,6 +72,14 @@ impl Partitioner<'_, '_> {
 
     /// A device's tile of `part` under `target`, made from whichever version is cheapest.
     pub fn fetch(&mut self, part: usize, target: PlacementId) -> Result<InstructionId, PassError> {
+        let wanted = self.shared.strategist.placement(target);
+        // Only sums may be left partial for others to finish.
+        if self.parts[part].combiner != BinaryOp::Add && wanted.partial != 0 {
+            let whole = self.shared.strategist.intern(wanted.with_partial(0));
+            let value = self.fetch(part, whole)?;
+            (self.parts[part].versions, self.parts[part].combiner) =
+                (SmallVec::from_elem((whole, value), 1), BinaryOp::Add);
+        }
         let find = |this: &Self| this.parts[part].versions.iter().find(|it| it.0 == target).map(|it| it.1);
         if self.parts[part].floats && find(self).is_none() {
             let origin = self.parts[part].origin;

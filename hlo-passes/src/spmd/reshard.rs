@@ -10,6 +10,8 @@ use crate::sharding::plan::{Plan, Step, as_sum};
 
 impl Emitter<'_> {
     /// From a device's tile of an array of `dims` under `source` to its tile under `target`.
+    ///
+    /// `combiner` completes what is partial in `source`, and must be a sum if anything is in `target`.
     pub fn reshard(
         &self,
         mut value: InstructionId,
@@ -31,16 +33,6 @@ impl Emitter<'_> {
             };
             let value = self.select(self.is_first(&members(sum.partial)), value, neutral(combiner, element_type));
             return self.reshard(value, dims, &sum, target, combiner);
-        } else if combiner != BinaryOp::Add && source.partial & target.partial != 0 {
-            // Only sums may be left partial for others to finish.
-            let whole = target.with_partial(0);
-            return self.reshard(
-                self.reshard(value, dims, source, &whole, combiner),
-                dims,
-                &whole,
-                target,
-                BinaryOp::Add,
-            );
         }
         let plan = Plan::new(grids, dims, element_type.size_bytes(), source, target);
         for (at, atoms) in source.dims.iter().enumerate() {

@@ -10,7 +10,7 @@ use hlo_ir::{
 
 use super::{annotation_call, interpose};
 use crate::PassError;
-use crate::sharding::form::{CONSTRAINT, ENTER, LEAVE, PRIORITIES};
+use crate::sharding::form::{CONSTRAINT, ENTER, LEAVE, PRIORITIES, hands_on};
 
 const SHARDING: &str = "xla.sdy.sharding";
 
@@ -94,17 +94,16 @@ fn instruction(computation: &mut Computation, module: &mut Module, id: Instructi
         text.ok_or_else(|| ShardingError::Invalid(format!("it lacks the frontend attribute `{key}`")))
     };
     let operand = computation[id].operands().first().copied();
+    let is_unused = computation[id].users().is_empty() && computation.root() != id;
     match (computation[id].op().custom_call_target(), operand) {
         (Some("xla.sdy.FuncResultSharding"), _) => {
             computation[id].set_op(Op::CustomCall(Box::new(CustomCall::new(CONSTRAINT))))
         }
         // A constraint that nothing uses is about its operand itself.
-        (Some(CONSTRAINT), Some(operand)) if computation[id].users().is_empty() && computation.root() != id => {
-            if computation[operand].shape().is_compatible(computation[id].shape()) {
-                let constraint = computation[id].clone_with_operands([operand]);
-                computation.remove(id);
-                interpose(computation, operand, |it| it.add(constraint));
-            }
+        (Some(CONSTRAINT), Some(operand)) if is_unused && hands_on(computation, &computation[id]) => {
+            let constraint = computation[id].clone_with_operands([operand]);
+            computation.remove(id);
+            interpose(computation, operand, |it| it.add(constraint));
         }
         (Some("xla.sdy.ShardingGroup"), Some(operand)) => {
             let text = attribute("xla.sdy.sharding_group_id")?;

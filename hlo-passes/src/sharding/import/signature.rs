@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hlo_ir::{Builder, Computation, InstructionId, ModuleConfig, Op, Shape, ShardGroup, Sharding, ShardingKind};
 
-use super::{Importer, is_call, source_of};
+use super::fields::Importer;
+use super::{is_call, source_of};
 use crate::PassError;
 use crate::sharding::annotation::Annotation;
 use crate::sharding::form::{CONSTRAINT, LEAVE};

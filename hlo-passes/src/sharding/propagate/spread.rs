@@ -33,7 +33,7 @@ impl Graph<'_> {
         for &round in &rounds {
             for value in 0..self.values.len() {
                 let begins = round == 0 || self.values[value].priorities.contains(&round);
-                if begins && self.placement(value).used() != 0 || begins && round > 0 {
+                if begins && (round > 0 || self.placement(value).used() != 0) {
                     self.wake(value, &mut work);
                 }
             }

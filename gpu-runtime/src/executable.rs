@@ -1,6 +1,7 @@
 //! A module that is loaded on devices.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use hlo_ir::{Literal, Module, Shape, Signature};
 
 use crate::executor::Recorder;
 use crate::program::{Buffer, Program, sizes};
-use crate::{CustomCalls, Event, InstructionSet, Queues, RuntimeError, host};
+use crate::{CustomCalls, Event, InstructionSet, Queues, RuntimeError, World, host};
 
 /// What runs a module.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,6 +50,19 @@ pub struct LoadOptions {
     pub custom_calls: CustomCalls,
     /// What `infeed`, `outfeed`, and `send` and `recv` to the host, use. Without, running one of those fails.
     pub queues: Option<Queues>,
+/// The processes over which the devices are spread. All of them must load the same module with it.
+pub world: Option<World>,
+/// The longest that a device or a process waits for another, by default [`LoadOptions::DEFAULT_TIMEOUT`].
+pub timeout: Option<Duration>,
+}
+
+impl LoadOptions {
+/// Five minutes.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub(crate) fn timeout(&self) -> Duration {
+self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
+}
 }
 
 /// A program that one kind of device has prepared.
@@ -72,7 +86,8 @@ pub(crate) trait Session: Send {
 
 /// A scheduled module, ready to run any number of times and from several threads at once.
 ///
-/// Devices are numbered `replica * partition_count + partition`.
+/// Devices are numbered `replica * partition_count + partition`. Arguments and results are those of the
+/// [local devices](Executable::local_devices), which are all of them unless there is a [`World`].
 pub struct Executable {
     program: Arc<Program>,
     backend: Arc<dyn Backend>,
@@ -93,7 +108,7 @@ impl Executable {
     /// # Errors
     /// If the module is not scheduled or holds something that the device cannot run, or the device is missing.
     pub fn load(module: &Module, options: &LoadOptions) -> Result<Self, RuntimeError> {
-        let program = Arc::new(Program::new(module)?);
+        let program = Arc::new(Program::new(module, options)?);
         let backend: Arc<dyn Backend> = match options.device {
             DeviceKind::Host => Arc::new(host::HostProgram::new(program.clone(), options)?),
         };
@@ -105,7 +120,12 @@ impl Executable {
         self.program.device_count()
     }
 
-    /// One device's arena and scratch, without its arguments and results.
+    /// The devices that this process holds.
+pub fn local_devices(&self) -> Range<usize> {
+self.program.spread.local_devices.clone()
+}
+
+/// One device's arena and scratch, without its arguments and results.
     pub fn temp_bytes(&self) -> usize {
         self.program.memory.arena_bytes + self.backend.scratch_bytes()
     }
@@ -128,7 +148,7 @@ impl Executable {
         self.check(arguments)?;
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut session = idle.map_or_else(|| self.backend.clone().open(), Ok)?;
-        for (device, arguments) in arguments.iter().enumerate() {
+        for (device, arguments) in self.local_devices().zip(arguments) {
             let leaves = arguments.iter().flat_map(Literal::leaves).zip(&self.program.memory.arguments);
             leaves
                 .filter(|(_, buffer)| buffer.size > 0)
@@ -142,11 +162,11 @@ impl Executable {
     }
 
     fn check(&self, arguments: &[Vec<Literal>]) -> Result<(), RuntimeError> {
-        if arguments.len() != self.device_count() {
-            return Err(RuntimeError::DeviceCount { expected: self.device_count(), found: arguments.len() });
+        if arguments.len() != self.local_devices().len() {
+            return Err(RuntimeError::DeviceCount { expected: self.local_devices().len(), found: arguments.len() });
         }
         let parameters = &self.signature.parameters;
-        for (device, arguments) in arguments.iter().enumerate() {
+        for (device, arguments) in self.local_devices().zip(arguments) {
             if arguments.len() != parameters.len() {
                 return Err(RuntimeError::ArgumentCount { device, expected: parameters.len(), found: arguments.len() });
             }
@@ -170,7 +190,7 @@ impl Staged<'_> {
     /// # Errors
     /// If an instruction fails or the devices deadlock.
     pub fn run(&mut self) -> Result<(), RuntimeError> {
-        self.session().run(None)
+        self.run_recorded(None)
     }
 
     /// As [`Staged::run`], and says what ran when, in the order of the starts.
@@ -179,7 +199,7 @@ impl Staged<'_> {
     /// As for [`Staged::run`].
     pub fn trace(&mut self) -> Result<Vec<Event>, RuntimeError> {
         let recorder = Recorder::new();
-        self.session().run(Some(&recorder))?;
+        self.run_recorded(Some(&recorder))?;
         Ok(recorder.into_events())
     }
 
@@ -194,23 +214,33 @@ impl Staged<'_> {
             for (shape, &buffer) in signature.result.leaves().zip(&program.memory.results) {
                 let mut leaf = Literal::zeroed(shape.clone());
                 if buffer.size > 0 {
-                    self.session().read(device, buffer, leaf.bytes_mut())?;
+                    self.session()?.read(device, buffer, leaf.bytes_mut())?;
                 }
                 let mut bytes = vec![0; program.memory.result_sizes[leaves.len()].size];
                 if !bytes.is_empty() {
-                    self.session().read(device, program.memory.result_sizes[leaves.len()], &mut bytes)?;
+                    self.session()?.read(device, program.memory.result_sizes[leaves.len()], &mut bytes)?;
                     leaf = sizes::decode(leaf, &bytes);
                 }
                 leaves.push(leaf);
             }
             Ok(Literal::from_leaves(&signature.result, &mut leaves.into_iter()).expect("there is one for each leaf"))
         };
-        (0..program.device_count()).map(result).collect()
+        program.spread.local_devices.clone().map(result).collect()
     }
 
-    fn session(&mut self) -> &mut dyn Session {
-        self.session.as_deref_mut().expect("only dropping takes the session")
-    }
+    fn run_recorded(&mut self, recorder: Option<&Recorder>) -> Result<(), RuntimeError> {
+let outcome = self.session()?.run(recorder);
+if outcome.is_err() && self.executable.program.spread.world.is_some() {
+// MPI cannot take back a message that is under way, and may yet read or write the memory.
+std::mem::forget(self.session.take());
+}
+outcome
+}
+
+fn session(&mut self) -> Result<&mut Box<dyn Session>, RuntimeError> {
+let lost = || RuntimeError::Unavailable { reason: "a run over several processes has failed; stage the arguments again".into() };
+self.session.as_mut().ok_or_else(lost)
+}
 }
 
 impl Drop for Staged<'_> {

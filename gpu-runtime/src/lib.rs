@@ -21,6 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cluster;
 mod custom_call;
 mod error;
 mod executable;
@@ -30,6 +31,7 @@ mod kernel;
 mod program;
 mod queues;
 
+pub use cluster::World;
 pub use custom_call::{CallFrame, CustomCalls};
 pub use error::RuntimeError;
 pub use executable::{DeviceKind, Executable, LoadOptions, Staged};

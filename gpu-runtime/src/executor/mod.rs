@@ -4,24 +4,29 @@
 //! is seen at once: it is when no device can go on and the communicator has nothing left to do.
 
 mod backoff;
-mod deadlock;
+
 mod post;
 mod trace;
+mod watch;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use backoff::Backoff;
 pub(crate) use post::Post;
 pub(crate) use trace::Recorder;
 pub use trace::{Event, Stream};
+pub(crate) use watch::name_all;
 
 use crate::RuntimeError;
 use crate::host::Team;
 use crate::program::{Buffer, Program, Thunk};
+
+/// How long a device keeps its thread while it need not wait, and how often a busy thread looks at the others.
+const TURN: Duration = Duration::from_millis(50);
 
 /// The compute stream of one device.
 pub(crate) trait Device: Send {
@@ -72,12 +77,14 @@ pub(crate) struct Lane<D> {
     device: D,
     /// The next thunk, or `None` after the last.
     position: Option<usize>,
+/// When it was first seen unable to go on from there.
+waiting_since: Option<Instant>,
     counters: Vec<u64>,
 }
 
 impl<D> Lane<D> {
     pub fn new(id: usize, device: D) -> Mutex<Self> {
-        Mutex::new(Self { id, device, position: None, counters: Vec::new() })
+        Mutex::new(Self { id, device, position: None, waiting_since: None, counters: Vec::new() })
     }
 }
 
@@ -93,9 +100,14 @@ pub(crate) struct Executor<'a, D> {
 
 impl<D: Device> Executor<'_, D> {
     pub fn run(&self) -> Result<(), RuntimeError> {
+let spread = &self.program.spread;
+spread.world.map_or_else(|| self.run_here(), |world| world.round(spread.timeout, || self.run_here()))
+}
+
+fn run_here(&self) -> Result<(), RuntimeError> {
         for lane in self.lanes {
             let mut lane = lane.lock().unwrap_or_else(PoisonError::into_inner);
-            lane.position = Some(0);
+            (lane.position, lane.waiting_since) = (Some(0), None);
             lane.counters.clear();
             lane.counters.resize(self.program.counter_count, 0);
         }
@@ -115,9 +127,15 @@ impl<D: Device> Executor<'_, D> {
 
     /// Advances whichever devices can go on, favouring those from `first` on, whose data this thread has cached.
     fn drive(&self, first: usize, unfinished: &AtomicUsize, is_over: &dyn Fn() -> bool) -> Result<(), RuntimeError> {
-        let mut backoff = Backoff::default();
-        while !is_over() {
-            let mut moved = false;
+        let (mut backoff, mut last_round) = (Backoff::default(), Instant::now());
+while !is_over() {
+// Now and then every device gets a turn, however busy the first ones are.
+let (mut moved, is_round) = (false, last_round.elapsed() > TURN);
+if is_round {
+self.communicator.progress()?;
+self.watch()?;
+last_round = Instant::now();
+}
             for lane in self.lanes[first..].iter().chain(&self.lanes[..first]) {
                 let mut lane = match lane.try_lock() {
                     Ok(lane) if lane.position.is_some() => lane,
@@ -127,17 +145,18 @@ impl<D: Device> Executor<'_, D> {
                     _ => continue,
                 };
                 moved = self.advance(&mut lane, is_over)?;
+if moved { lane.waiting_since = None; } else { lane.waiting_since.get_or_insert_with(Instant::now); }
                 if lane.position.is_none() {
                     unfinished.fetch_sub(1, Release);
                 }
-                if moved && self.lanes.len() <= 16 {
+                if moved && !is_round && self.lanes.len() <= 16 {
                     break;
                 }
             }
             if moved || self.communicator.progress()? || self.team.help() {
                 backoff = Backoff::default();
             } else if backoff.wait() {
-                self.check_for_deadlock()?;
+                self.watch()?;
             }
         }
         Ok(())
@@ -145,7 +164,7 @@ impl<D: Device> Executor<'_, D> {
 
     /// Runs a device until it must wait, and says whether it moved at all.
     fn advance(&self, lane: &mut Lane<D>, is_over: &dyn Fn() -> bool) -> Result<bool, RuntimeError> {
-        let (mut moved, mut backward_jumps) = (false, 0u32);
+        let (mut moved, mut backward_jumps, mut turn_start) = (false, 0u32, None);
         while let Some(position) = lane.position {
             let next = match self.program.thunks[position] {
                 Thunk::Launch(ref operations) => {
@@ -188,9 +207,10 @@ impl<D: Device> Executor<'_, D> {
             };
             (lane.position, moved) = (Some(next), true);
             backward_jumps = backward_jumps.wrapping_add(u32::from(next < position));
-            if next < position && backward_jumps.is_multiple_of(64) && is_over() {
-                break;
-            }
+            // A loop that never waits must still let the others have their turn, and notice their failure.
+if next < position && backward_jumps.is_multiple_of(64) && (is_over() || turn_start.get_or_insert_with(Instant::now).elapsed() > TURN) {
+break;
+}
         }
         Ok(moved)
     }

@@ -11,11 +11,11 @@ use crate::RuntimeError;
 use crate::program::{CollectivePlan, Transfer};
 
 /// The bytes that are reduced over all members while they stay in the first-level cache.
-const REDUCED_CHUNK: usize = 8 << 10;
+pub(super) const REDUCED_CHUNK: usize = 8 << 10;
 
 pub(super) struct HostCollective {
     /// One for each transfer, if the collective reduces.
-    reducers: Vec<Combiner>,
+    pub reducers: Vec<Combiner>,
 }
 
 /// The members of one group.
@@ -84,7 +84,13 @@ impl HostCollective {
                             plan.groups.source_of(members[target]).map(|origin| memories[origin].address(source)),
                         )
                     }),
-                    CollectiveKind::RaggedAllToAll => group.exchange_rows(plan, transfer)?,
+                    CollectiveKind::RaggedAllToAll => {
+let tables = |rank| [0, 1, 2].map(|it| group.memory(rank).address(plan.ragged_tables[it].0));
+ragged_moves(plan, members, tables, |[origin, target], [start, end], bytes| {
+super::routine::copy(to(target).plus(end), from(origin).plus(start), bytes, team);
+Ok(())
+})?;
+}
                 }
             }
         }
@@ -149,36 +155,38 @@ impl Group<'_> {
         });
     }
 
-    unsafe fn exchange_rows(&self, plan: &CollectivePlan, transfer: &Transfer) -> Result<(), RuntimeError> {
-        let (table, index_type) = plan.ragged_tables[0];
-        let (entry_count, row_bytes) =
-            (table.size / index_type.size_bytes(), transfer.source.size / transfer.outer.max(1));
-        for origin in 0..self.members.len() {
-            for entry in 0..entry_count {
-                let [from, rows, to] = [0, 1, 2].map(|it| plan.ragged_tables[it]).map(|(table, ty)| {
-                    // SAFETY: each table has `entry_count` integers.
-                    unsafe { read_index(self.memory(origin).address(table), ty, entry) }
-                });
-                if rows == 0 || row_bytes == 0 && transfer.outer > 0 {
-                    continue;
-                }
-                let target = entry / (entry_count / self.members.len());
-                let locate = |name: &str, rank: usize, buffer: crate::program::Buffer, start: i64| {
-                    let length = buffer.size.checked_div(row_bytes).unwrap_or(0);
-                    if rows < 0 || start < 0 || start.saturating_add(rows) as u64 > length as u64 {
-                        let device = self.members[origin];
-                        return Err(plan.site.failed(format!("entry {entry} of device {device} names {rows} rows from {start}, but the {name} has {length}")));
-                    }
-                    Ok(self.memory(rank).address(buffer).plus(start as usize * row_bytes))
-                };
-                let (source, target) = (
-                    locate("input", origin, transfer.source, from)?,
-                    locate("output", target, transfer.destination, to)?,
-                );
-                // SAFETY: both ranges were just checked.
-                unsafe { super::routine::copy(target, source, rows as usize * row_bytes, self.team) };
+}
+
+/// Checks each entry of a ragged all-to-all, and visits its two ranks, its offsets in their arrays and its bytes.
+///
+/// # Safety
+/// `tables` must give the input offsets, send sizes and output offsets of each rank.
+pub(super) unsafe fn ragged_moves(
+    plan: &CollectivePlan,
+    members: &[usize],
+    tables: impl Fn(usize) -> [Address; 3],
+    mut visit: impl FnMut([usize; 2], [usize; 2], usize) -> Result<(), RuntimeError>,
+) -> Result<(), RuntimeError> {
+    let (transfer, (table, index_type)) = (&plan.transfers[0], plan.ragged_tables[0]);
+    let (entry_count, row_bytes) = (table.size / index_type.size_bytes(), transfer.source.size / transfer.outer.max(1));
+    for (origin, device) in members.iter().enumerate() {
+        for entry in 0..entry_count {
+            // SAFETY: each table has `entry_count` integers.
+            let [from, rows, to] = [0, 1, 2].map(|it| unsafe { read_index(tables(origin)[it], plan.ragged_tables[it].1, entry) });
+            if rows == 0 || row_bytes == 0 && transfer.outer > 0 {
+                continue;
             }
+            let locate = |name: &str, size: usize, start: i64| {
+                let length = size.checked_div(row_bytes).unwrap_or(0);
+                if rows < 0 || start < 0 || start.saturating_add(rows) as u64 > length as u64 {
+                    let reason = format!("entry {entry} of device {device} names {rows} rows from {start}, but the {name} has {length}");
+                    return Err(plan.site.failed(reason));
+                }
+                Ok(start as usize * row_bytes)
+            };
+            let offsets = [locate("input", transfer.source.size, from)?, locate("output", transfer.destination.size, to)?];
+            visit([origin, entry / (entry_count / members.len())], offsets, rows as usize * row_bytes)?;
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod communicator;
 mod fft;
 mod matmul;
 mod memory;
+mod remote;
 mod routine;
 mod scatter;
 mod simd;
@@ -22,13 +23,13 @@ pub use simd::InstructionSet;
 pub(crate) use team::Team;
 
 use self::collective::HostCollective;
-use self::communicator::SharedMemory;
+use self::communicator::HostCommunicator;
 use self::memory::{Address, Block};
 use self::routine::Routine;
 use crate::executable::{Backend, Session};
 use crate::executor::{Device, Executor, Lane, Post, Recorder};
 use crate::program::{Buffer, Program};
-use crate::{LoadOptions, Queues, RuntimeError};
+use crate::{LoadOptions, Queues, RuntimeError, World};
 
 /// A program with a routine for each of its operations.
 pub(crate) struct HostProgram {
@@ -65,9 +66,10 @@ impl HostProgram {
                 reason: format!("this processor lacks the {} instructions", set.name()),
             });
         }
-        let team = Team::shared(options.thread_count.map_or_else(team::core_count, usize::from))?;
+        let own_cores = || team::core_count().div_ceil(options.world.map_or(1, World::core_sharers));
+let team = Team::shared(options.thread_count.map_or_else(own_cores, usize::from))?;
         // Devices that keep all the threads busy gain nothing by cutting their work up.
-        let threads_each = team.thread_count().div_ceil(program.device_count());
+        let threads_each = team.thread_count().div_ceil(program.spread.local_devices.len().max(1));
         let (mut routines, mut first_routines) = (Vec::new(), vec![0]);
         let kernels = options.custom_calls.resolver(options.device, program.device_count());
         for operation in &program.operations {
@@ -100,27 +102,29 @@ impl HostProgram {
 impl Backend for HostProgram {
     fn open(self: Arc<Self>) -> Result<Box<dyn Session>, RuntimeError> {
         let (program, own_bytes) = (&self.program, self.program.memory.region_bytes[Buffer::DEVICE]);
-        let device_bytes = own_bytes.saturating_add(self.workspace_bytes.next_multiple_of(256));
+        let local = program.spread.local_devices.clone();
+let device_bytes = own_bytes.saturating_add(self.workspace_bytes.next_multiple_of(256));
         let (needed_bytes, available_bytes) =
-            (device_bytes.saturating_mul(program.device_count()), memory::installed_bytes());
+            (device_bytes.saturating_mul(local.len()), memory::installed_bytes());
         if available_bytes.is_some_and(|available| needed_bytes > available) {
             return Err(RuntimeError::OutOfMemory { needed_bytes, available_bytes });
         }
         let block = Block::new(needed_bytes)?;
-        let memory = |id: usize| {
-            let start = block.start().plus(id * device_bytes);
+        // The devices of other processes have addresses too, which are never used.
+let memory = |id: usize| {
+let start = if local.contains(&id) { block.start().plus((id - local.start) * device_bytes) } else { Address::NULL };
             Memory { regions: [start, self.constants.start()], workspace: start.plus(own_bytes) }
         };
         let memories: Vec<_> = (0..program.device_count()).map(memory).collect();
         let lane = |(id, &memory): (usize, &Memory)| Lane::new(id, HostDevice { host: self.clone(), memory, id });
-        let lanes = memories.iter().enumerate().map(lane).collect();
-        let communicator = SharedMemory::new(self.clone(), memories.clone());
+        let lanes = memories.iter().enumerate().filter(|(id, _)| local.contains(id)).map(lane).collect();
+        let communicator = HostCommunicator::new(self.clone(), memories.clone())?;
         Ok(Box::new(HostSession { host: self, lanes, memories, communicator, _block: block }))
     }
 
     fn scratch_bytes(&self) -> usize {
         let per_thread = self.routines.iter().map(Routine::scratch_bytes).max().unwrap_or(0);
-        self.workspace_bytes + per_thread * self.team.thread_count().div_ceil(self.program.device_count())
+        self.workspace_bytes + per_thread * self.team.thread_count().div_ceil(self.program.spread.local_devices.len().max(1))
     }
 }
 
@@ -128,7 +132,7 @@ struct HostSession {
     host: Arc<HostProgram>,
     lanes: Vec<Mutex<Lane<HostDevice>>>,
     memories: Vec<Memory>,
-    communicator: SharedMemory,
+    communicator: HostCommunicator,
     _block: Block,
 }
 

@@ -4,8 +4,8 @@ use hlo_analysis::{BufferAssignment, stated_trip_count};
 use hlo_ir::{ComputationId, ElementType, InstructionId, Module, Op};
 use rustc_hash::FxHashMap;
 
-use super::{Buffer, CollectivePlan, MemoryMap, Message, Operation, Program, Site, Thunk, Work};
-use crate::RuntimeError;
+use super::{Buffer, CollectivePlan, MemoryMap, Message, Operation, Program, Site, Spread, Thunk, Work};
+use crate::{LoadOptions, RuntimeError};
 
 /// A position among the thunks, which may not be known yet.
 type Label = usize;
@@ -24,13 +24,14 @@ struct Builder<'a> {
 }
 
 impl Program {
-    pub fn new(module: &Module) -> Result<Self, RuntimeError> {
-        let assignment = BufferAssignment::new(module)?;
+    pub fn new(module: &Module, options: &LoadOptions) -> Result<Self, RuntimeError> {
+        let spread = Spread::new(module, options)?;
+let assignment = BufferAssignment::new(module)?;
         let (thunks, operations, collectives, labels, pending, started) = Default::default();
         let (replica_count, partition_count) = (module.replica_count(), module.partition_count());
         let memory = MemoryMap::new(module, &assignment)?;
         let program =
-            Self { thunks, operations, collectives, counter_count: 0, memory, replica_count, partition_count };
+            Self { thunks, operations, collectives, counter_count: 0, memory, replica_count, partition_count, spread };
         let mut builder =
             Builder { module, assignment: &assignment, program, labels, pending, started, at_label: true };
         builder.defer(module.entry_id(), Thunk::Finish);

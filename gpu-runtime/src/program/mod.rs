@@ -7,6 +7,7 @@ mod memory;
 mod message;
 mod operation;
 mod scatter;
+mod spread;
 pub(crate) mod sizes;
 
 use std::fmt;
@@ -21,6 +22,8 @@ pub(crate) use message::{Message, Route};
 pub(crate) use operation::{Fft, Lines, Operation, Sort, Work};
 pub(crate) use scatter::{ScatterAxis, ScatterPlan};
 
+pub(crate) use spread::Spread;
+
 use crate::RuntimeError;
 use crate::error::Unsupported;
 
@@ -34,6 +37,7 @@ pub(crate) struct Program {
     pub memory: MemoryMap,
     pub replica_count: usize,
     pub partition_count: usize,
+pub spread: Spread,
 }
 
 /// One step of a device. Loops, conditionals and calls are jumps, so a position is all that a waiting device keeps.

@@ -52,6 +52,28 @@ fn several_threads_run_one_executable_at_once() {
 }
 
 #[test]
+fn a_device_that_never_arrives_is_named_after_the_timeout() {
+    // Replica 1 counts up for ever, and so never comes to the all-reduce.
+    let module = parse_module(
+        "HloModule stray, replica_count=2
+         add { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT r = s32[] add(a, b) }
+         odd { n = s32[] parameter(0)  one = s32[] constant(1)  low = s32[] and(n, one)
+               ROOT r = pred[] compare(low, one), direction=EQ }
+         step { n = s32[] parameter(0)  two = s32[] constant(2)  ROOT r = s32[] add(n, two) }
+         ENTRY main { n = s32[] parameter(0)  w = s32[] while(n), condition=odd, body=step
+                      ROOT sum = s32[] all-reduce(w), to_apply=add }",
+    );
+    for threads in [1, 2] {
+        let mut options = with_threads(threads);
+        options.timeout = Some(Duration::from_millis(100));
+        let error = load(module.as_ref().unwrap(), &options).run(&one_each(&[0, 1])).unwrap_err();
+        let message = error.to_string();
+        assert!(matches!(error, RuntimeError::Timeout { .. }), "{message}");
+        assert!(message.contains("device 0, waiting for device 1") && message.contains("computing: device 1"), "{message}");
+    }
+}
+
+#[test]
 fn wrong_arguments_say_what_was_expected() {
     let executable = load(&parse_module(ROUNDS).unwrap(), &LoadOptions::default());
     let message = |arguments: &[Vec<Literal>]| executable.run(arguments).unwrap_err().to_string();

@@ -37,18 +37,25 @@ pub enum RuntimeError {
     /// Every device that has not finished waits for another.
     #[error("the devices wait for each other for ever:\n{waits}")]
     Deadlock { waits: String },
-/// A device, or a process, has waited longer than it may.
-#[error("gave up after waiting {timeout:?}:\n{waits}")]
-Timeout { timeout: std::time::Duration, waits: String },
-/// Another process has failed, cannot be reached, or has another program.
-#[error("{reason}")]
-Peer { reason: String },
+    /// A device, or a process, has waited longer than it may.
+    #[error("gave up after waiting {timeout:?}:\n{waits}")]
+    Timeout { timeout: std::time::Duration, waits: String },
+    /// Another process has failed, cannot be reached, or has another program.
+    #[error("{reason}")]
+    Peer { reason: String },
 }
 
 impl RuntimeError {
     /// Whether a device or a peer is at fault, rather than the module or its arguments.
     pub fn is_device_failure(&self) -> bool {
-        matches!(self, Self::OutOfMemory { .. } | Self::Unavailable { .. } | Self::Deadlock { .. } | Self::Timeout { .. } | Self::Peer { .. })
+        matches!(
+            self,
+            Self::OutOfMemory { .. }
+                | Self::Unavailable { .. }
+                | Self::Deadlock { .. }
+                | Self::Timeout { .. }
+                | Self::Peer { .. }
+        )
     }
 }
 

@@ -50,19 +50,19 @@ pub struct LoadOptions {
     pub custom_calls: CustomCalls,
     /// What `infeed`, `outfeed`, and `send` and `recv` to the host, use. Without, running one of those fails.
     pub queues: Option<Queues>,
-/// The processes over which the devices are spread. All of them must load the same module with it.
-pub world: Option<World>,
-/// The longest that a device or a process waits for another, by default [`LoadOptions::DEFAULT_TIMEOUT`].
-pub timeout: Option<Duration>,
+    /// The processes over which the devices are spread. All of them must load the same module with it.
+    pub world: Option<World>,
+    /// The longest that a device or a process waits for another, by default [`LoadOptions::DEFAULT_TIMEOUT`].
+    pub timeout: Option<Duration>,
 }
 
 impl LoadOptions {
-/// Five minutes.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+    /// Five minutes.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub(crate) fn timeout(&self) -> Duration {
-self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
-}
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
+    }
 }
 
 /// A program that one kind of device has prepared.
@@ -121,11 +121,11 @@ impl Executable {
     }
 
     /// The devices that this process holds.
-pub fn local_devices(&self) -> Range<usize> {
-self.program.spread.local_devices.clone()
-}
+    pub fn local_devices(&self) -> Range<usize> {
+        self.program.spread.local_devices.clone()
+    }
 
-/// One device's arena and scratch, without its arguments and results.
+    /// One device's arena and scratch, without its arguments and results.
     pub fn temp_bytes(&self) -> usize {
         self.program.memory.arena_bytes + self.backend.scratch_bytes()
     }
@@ -229,18 +229,20 @@ impl Staged<'_> {
     }
 
     fn run_recorded(&mut self, recorder: Option<&Recorder>) -> Result<(), RuntimeError> {
-let outcome = self.session()?.run(recorder);
-if outcome.is_err() && self.executable.program.spread.world.is_some() {
-// MPI cannot take back a message that is under way, and may yet read or write the memory.
-std::mem::forget(self.session.take());
-}
-outcome
-}
+        let outcome = self.session()?.run(recorder);
+        if outcome.is_err() && self.executable.program.spread.world.is_some() {
+            // MPI cannot take back a message that is under way, and may yet read or write the memory.
+            std::mem::forget(self.session.take());
+        }
+        outcome
+    }
 
-fn session(&mut self) -> Result<&mut Box<dyn Session>, RuntimeError> {
-let lost = || RuntimeError::Unavailable { reason: "a run over several processes has failed; stage the arguments again".into() };
-self.session.as_mut().ok_or_else(lost)
-}
+    fn session(&mut self) -> Result<&mut Box<dyn Session>, RuntimeError> {
+        let lost = || RuntimeError::Unavailable {
+            reason: "a run over several processes has failed; stage the arguments again".into(),
+        };
+        self.session.as_mut().ok_or_else(lost)
+    }
 }
 
 impl Drop for Staged<'_> {

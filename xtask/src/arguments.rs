@@ -1,11 +1,12 @@
 //! Where a run's arguments come from: array files, a snapshot, or a seed.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use hlo_analysis::Arrangement;
+use hlo_analysis::{Arrangement, Distribution};
 use hlo_ir::{ArrayShape, Instruction, Literal, Module, ModuleFile, Shape};
 
 use crate::arrays::{self, StoredArray};
@@ -30,28 +31,97 @@ impl ArgumentFlags {
 
     /// Each device's arguments.
     pub fn load(&self, file: &ModuleFile, arrangement: &Arrangement) -> Result<Vec<Vec<Literal>>> {
-        let arguments = match &file.arguments {
-            Some(stored) if self.are_stored(file) => stored.clone(),
-            _ if self.files.is_empty() => arrangement.seeded_arguments(self.seed.unwrap_or(0))?,
-            _ => self.read_files(&file.module, arrangement)?,
-        };
-        Ok(arrangement.split(&arguments)?)
+        self.open(file, arrangement)?.into_local(0..arrangement.device_count().unwrap_or(1), None)
     }
 
-    fn read_files(&self, module: &Module, arrangement: &Arrangement) -> Result<Vec<Literal>> {
+    /// The arguments, of which those in files have been checked but not read.
+    pub fn open(&self, file: &ModuleFile, arrangement: &Arrangement) -> Result<Arguments> {
+        Ok(match &file.arguments {
+            Some(stored) if self.are_stored(file) => Arguments::Held(arrangement.split(stored)?),
+            _ if self.files.is_empty() => {
+                Arguments::Held(arrangement.split(&arrangement.seeded_arguments(self.seed.unwrap_or(0))?)?)
+            }
+            _ => self.open_files(&file.module, arrangement)?,
+        })
+    }
+
+    fn open_files(&self, module: &Module, arrangement: &Arrangement) -> Result<Arguments> {
         let mut supply = Supply::default();
         for path in &self.files {
             arrays::read(path)?.into_iter().try_for_each(|(name, array)| supply.add(name, array))?;
         }
         supply.unnamed.reverse();
         let entry = module.entry();
-        let argument = |&parameter| supply.argument(&entry[parameter], arrangement);
+        let argument = |&id| {
+            let parameter: &Instruction = &entry[id];
+            let array = |leaf: &Shape| {
+                leaf.as_array().map(|it| supply.take(parameter, it, arrangement.device_count())).transpose()
+            };
+            let arrays = parameter.shape().leaves().map(array).collect::<Result<_>>()?;
+            Ok(StoredArgument { name: parameter.name().into(), shape: parameter.shape().clone(), arrays })
+        };
         let arguments = entry.parameters().iter().map(argument).collect::<Result<_>>()?;
         if let Some(name) = supply.named.keys().min() {
             bail!("no parameter takes the array `{name}`");
         }
         ensure!(supply.unnamed.is_empty(), "there are more .npy files than the module has parameters for");
-        Ok(arguments)
+        Ok(Arguments::Stored(arguments))
+    }
+}
+
+/// The arguments as the module that was read has them: for each device, or global for each replica.
+pub enum Arguments {
+    Held(Vec<Vec<Literal>>),
+    Stored(Vec<StoredArgument>),
+}
+
+pub struct StoredArgument {
+    name: String,
+    shape: Shape,
+    /// One for each leaf that is an array. Where there are several devices, a leading dimension counts them.
+    arrays: Vec<Option<StoredArray>>,
+}
+
+impl Arguments {
+    /// Those of some devices. Of a file, only their shards are read.
+    ///
+    /// `distribution` comes with the number of partitions, for a module that has been partitioned since it was read.
+    pub fn into_local(
+        self,
+        devices: Range<usize>,
+        distribution: Option<(&Distribution, usize)>,
+    ) -> Result<Vec<Vec<Literal>>> {
+        let arguments = match self {
+            Self::Stored(arguments) => arguments,
+            Self::Held(all) => {
+                let mut all = distribution.map(|it| it.0.split(&all)).transpose()?.unwrap_or(all);
+                return Ok(all.drain(devices).collect());
+            }
+        };
+        let partition_count = distribution.map_or(1, |it| it.1);
+        let argument = |device: usize, (parameter, argument): (usize, &StoredArgument)| {
+            let leaf = |(number, (leaf, array)): (usize, (&Shape, &Option<StoredArray>))| {
+                let Some((whole, array)) = leaf.as_array().zip(array.as_ref()) else {
+                    return Ok(Literal::zeroed(leaf.clone()));
+                };
+                let tile = distribution.and_then(|it| it.0.tile_rows(parameter, number, device % partition_count));
+                let (shape, rows) = tile.unwrap_or_else(|| (whole.clone(), vec![[0, 0, whole.element_count()]]));
+                array.read(&shape, device / partition_count * whole.element_count(), rows)
+            };
+            let leaves =
+                argument.shape.leaves().zip(&argument.arrays).enumerate().map(leaf).collect::<Result<Vec<_>>>();
+            let mut leaves = leaves.with_context(|| format!("the array for `{}`", argument.name))?.into_iter();
+            Ok(nest(&argument.shape, &mut leaves))
+        };
+        devices.map(|device| arguments.iter().enumerate().map(|it| argument(device, it)).collect()).collect()
+    }
+}
+
+/// `leaves` in the tuples of `shape`, whose own leaves may be larger.
+fn nest(shape: &Shape, leaves: &mut dyn Iterator<Item = Literal>) -> Literal {
+    match shape.as_tuple() {
+        Some(elements) => Literal::tuple(elements.iter().map(|it| nest(it, leaves)).collect::<Vec<_>>()),
+        None => leaves.next().expect("there is a value for each leaf"),
     }
 }
 
@@ -72,22 +142,7 @@ impl Supply {
         Ok(())
     }
 
-    /// One array for each array in the parameter. Where there are several devices, a leading dimension counts them.
-    fn argument(&mut self, parameter: &Instruction, arrangement: &Arrangement) -> Result<Literal> {
-        let device_count = arrangement.device_count();
-        let mut leaves = vec![Vec::new(); device_count.unwrap_or(1)];
-        for shape in parameter.shape().leaves() {
-            let parts = match shape {
-                Shape::Array(shape) => self.take(parameter, shape, device_count)?,
-                _ => vec![Literal::zeroed(shape.clone()); leaves.len()],
-            };
-            leaves.iter_mut().zip(parts).for_each(|(leaves, part)| leaves.push(part));
-        }
-        let nest = |leaves: Vec<_>| Literal::from_leaves(parameter.shape(), &mut leaves.into_iter());
-        Ok(arrangement.join(leaves.into_iter().filter_map(nest).collect()))
-    }
-
-    fn take(&mut self, parameter: &Instruction, shape: &ArrayShape, devices: Option<usize>) -> Result<Vec<Literal>> {
+    fn take(&mut self, parameter: &Instruction, shape: &ArrayShape, devices: Option<usize>) -> Result<StoredArray> {
         let name = parameter.name();
         let numbered = format!("arr_{}", self.taken);
         let mut names = vec![numbered.as_str(), &numbered["arr_".len()..]];
@@ -99,6 +154,6 @@ impl Supply {
         self.taken += 1;
         let array = names.iter().find_map(|&name| self.named.remove(name)).or_else(|| self.unnamed.pop());
         let array = array.with_context(|| format!("no array is given for `{name}` ({numbered}), which is {shape}"))?;
-        array.into_literals(shape, devices).with_context(|| format!("the array for `{name}`"))
+        array.check(shape, devices).with_context(|| format!("the array for `{name}`")).map(|()| array)
     }
 }

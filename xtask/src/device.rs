@@ -1,6 +1,5 @@
 //! Choosing a device, and getting a module ready to run on it.
 
-use std::borrow::Cow;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,9 @@ use hlo_analysis::{Distribution, Target};
 use hlo_ir::{Literal, Module};
 use hlo_passes::{Pipeline, Stage};
 
+use crate::arguments::Arguments;
 use crate::compile_options::{CompileFlags, Passes};
+use crate::job::{self, Audience};
 
 /// What runs a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -59,6 +60,9 @@ pub struct DeviceFlags {
     /// Add this many microseconds to each collective between host devices, as a slow network would
     #[arg(long, value_name = "MICROSECONDS", default_value_t = 0, help_heading = "Devices")]
     link_delay: u32,
+    /// Give up when a device or a process has waited this long for another
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = crate::units::parse_seconds, help_heading = "Devices")]
+    timeout: Duration,
     #[command(flatten)]
     pub passes: Passes,
     #[command(flatten)]
@@ -70,6 +74,7 @@ pub struct Program {
     runner: Runner,
     /// How global arrays are spread over the devices, where compiling has partitioned the module.
     distribution: Option<Distribution>,
+    partition_count: usize,
     /// The instructions that are left after compiling.
     pub instruction_count: usize,
     /// From the parsed module to this program.
@@ -82,12 +87,12 @@ enum Runner {
 }
 
 impl DeviceFlags {
-    /// Fails on flags that suit no module, so that many modules need not each report it.
+    /// Fails on flags that suit no module, so that many modules need not each report it, and joins the job.
     pub fn check(&self) -> Result<()> {
         if self.passes.pipeline()?.is_some() && self.device != Device::Reference {
             bail!("--passes and --stage need `--device reference`, since other devices run only scheduled modules");
         }
-        Ok(())
+        job::join(self.timeout)
     }
 
     /// Compiles `module` and loads it on the device.
@@ -105,18 +110,19 @@ impl DeviceFlags {
         }
         let distribution =
             global.filter(|_| module.config().partitioned).map(|it| Distribution::new(it, &module)).transpose()?;
-        let instruction_count = module.instruction_count();
+        let (instruction_count, partition_count) = (module.instruction_count(), module.partition_count());
         let runner = match device {
             Some(device) => Runner::Runtime(Executable::load(&module, &self.load_options(device))?),
             None => Runner::Evaluator(Box::new(module)),
         };
-        Ok(Program { runner, distribution, instruction_count, compile_time: start.elapsed() })
+        Ok(Program { runner, distribution, partition_count, instruction_count, compile_time: start.elapsed() })
     }
 
     fn load_options(&self, device: DeviceKind) -> LoadOptions {
         let mut options = LoadOptions::default();
         options.device = device;
         options.thread_count = self.threads;
+        (options.world, options.timeout) = (job::world(), Some(self.timeout));
         options.instruction_set = self.vectors.map(|vectors| match vectors {
             Vectors::Portable => InstructionSet::Portable,
             Vectors::Avx2 => InstructionSet::Avx2,
@@ -130,18 +136,28 @@ impl DeviceFlags {
 impl Program {
     /// From arguments to results, as the module that was read has them: per device, or global for each replica.
     pub fn run(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
-        Ok(self.joined(self.run_per_device(&self.per_device(arguments)?)?))
+        self.collect(self.run_local(&self.local(Arguments::Held(arguments.to_vec()))?)?, Audience::All)
     }
 
-    fn joined(&self, results: Vec<Literal>) -> Vec<Literal> {
-        self.distribution.as_ref().map(|it| it.join(&results)).unwrap_or(results)
+    /// The arguments of the devices that this process runs.
+    pub fn local(&self, arguments: Arguments) -> Result<Vec<Vec<Literal>>> {
+        let devices = match &self.runner {
+            Runner::Evaluator(module) if module.config().partitioned => 0..module.device_count(),
+            Runner::Evaluator(module) => 0..module.replica_count(),
+            Runner::Runtime(executable) => executable.local_devices(),
+        };
+        arguments.into_local(devices, self.distribution.as_ref().map(|it| (it, self.partition_count)))
     }
 
-    fn per_device<'a>(&self, arguments: &'a [Vec<Literal>]) -> Result<Cow<'a, [Vec<Literal>]>> {
-        Ok(self.distribution.as_ref().map(|it| it.split(arguments)).transpose()?.map_or(arguments.into(), Cow::Owned))
+    /// The results as the module that was read has them, from those of this process's devices.
+    pub fn collect(&self, local: Vec<Literal>, audience: Audience) -> Result<Vec<Literal>> {
+        let results =
+            if matches!(self.runner, Runner::Runtime(_)) { job::gather_values(local, audience)? } else { local };
+        Ok(self.distribution.as_ref().map(|it| it.join(&results)).unwrap_or(results))
     }
 
-    fn run_per_device(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
+    /// This and what follows take and give the values of this process's devices.
+    pub fn run_local(&self, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
         match &self.runner {
             Runner::Evaluator(module) => Ok(hlo_analysis::evaluate(module, arguments)?),
             Runner::Runtime(executable) => Ok(executable.run(arguments)?),
@@ -153,20 +169,19 @@ impl Program {
         let Runner::Runtime(executable) = &self.runner else {
             bail!("the evaluator keeps no timeline; choose another --device");
         };
-        let mut staged = executable.stage(&self.per_device(arguments)?)?;
+        let mut staged = executable.stage(arguments)?;
         let mut runs = vec![staged.trace()?];
         let results = staged.results()?;
         for _ in 1..count {
             runs.push(staged.trace()?);
         }
-        Ok((self.joined(results), runs))
+        Ok((results, runs))
     }
 
     /// The times of `count` finished runs after a warm-up, with the arguments already on the device.
     pub fn time(&self, arguments: &[Vec<Literal>], count: usize) -> Result<Vec<Duration>> {
-        let arguments = &self.per_device(arguments)?;
         match &self.runner {
-            Runner::Evaluator(_) => time_runs(count, || self.run_per_device(arguments).map(drop)),
+            Runner::Evaluator(_) => time_runs(count, || self.run_local(arguments).map(drop)),
             Runner::Runtime(executable) => {
                 let mut staged = executable.stage(arguments)?;
                 time_runs(count, || Ok(staged.run()?))

@@ -8,6 +8,7 @@ mod commands;
 mod compile_options;
 mod device;
 mod input;
+mod job;
 mod output;
 mod profile;
 mod source;
@@ -50,7 +51,7 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.execute(),
         Command::Analyze(command) => command.execute(),
     };
-    outcome.unwrap_or_else(|error| report(&error)).into()
+    outcome.and_then(|status| job::leave().map(|()| status)).unwrap_or_else(|error| report(&error)).into()
 }
 
 fn report(error: &anyhow::Error) -> Status {
@@ -59,6 +60,7 @@ fn report(error: &anyhow::Error) -> Status {
         return Status::Fine;
     }
     // There is nowhere left to report a failure to write this.
-    let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    let rank = job::world().map(|world| format!(" on rank {}", world.rank())).unwrap_or_default();
+    let _ = std::io::stderr().write_all(format!("error{rank}: {error:#}\n").as_bytes());
     Status::of(error)
 }

@@ -1,13 +1,26 @@
 //! A run in the Trace Event Format: a process for each device, and a track for each of its streams.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
+
+use anyhow::Result;
 
 use gpu_runtime::{Event, Stream};
 use serde_json::{Value, json};
 
-/// `events` must be in the order of their starts.
-pub fn to_json(events: &[Event]) -> Value {
+use crate::job::{self, Audience};
+use crate::output;
+
+/// Writes the events of all processes. Each process's must be in the order of their starts.
+pub fn write(path: &Path, events: &[Event]) -> Result<()> {
+    let parts = job::gather(serde_json::to_vec(&records(events))?, Audience::First)?;
+    let records: Vec<Vec<Value>> = parts.iter().map(|part| serde_json::from_slice(part)).collect::<Result<_, _>>()?;
+    let timeline = json!({ "traceEvents": records.concat(), "displayTimeUnit": "ns" });
+    if job::is_first() { output::write_file(path, timeline.to_string().as_bytes()) } else { Ok(()) }
+}
+
+fn records(events: &[Event]) -> Vec<Value> {
     let microseconds = |time: Duration| time.as_secs_f64() * 1e6;
     // For each device, when each of its communication tracks falls free. Slices on one track must not overlap.
     let mut tracks = BTreeMap::<usize, Vec<Duration>>::new();
@@ -36,5 +49,5 @@ pub fn to_json(events: &[Event]) -> Value {
             );
         }
     }
-    json!({ "traceEvents": records, "displayTimeUnit": "ns" })
+    records
 }

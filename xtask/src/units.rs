@@ -29,6 +29,11 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
     bytes.map(|it| it as usize).ok_or_else(|| "expected a size such as 4096, 1.5GB or 16GiB".into())
 }
 
+pub fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    seconds.filter(|it| !it.is_zero()).ok_or_else(|| "expected a positive number of seconds".into())
+}
+
 fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     match units {
         [_, larger @ ..] if value >= step && !larger.is_empty() => scaled(value / step, step, larger),

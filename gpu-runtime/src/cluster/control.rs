@@ -45,7 +45,16 @@ impl Control {
         // SAFETY: the inbox lives for ever, and is read only between receives.
         let standing = Some(unsafe { mpi.receive(None, CONTROL_TAG, inbox.as_mut_ptr(), inbox.len())? });
         let (finished, answers) = (vec![0; mpi.size], vec![None; mpi.size]);
-        Ok(Self { round: 0, finished, released: 0, aborted: BTreeMap::new(), answers, standing, inbox, outbox: Vec::new() })
+        Ok(Self {
+            round: 0,
+            finished,
+            released: 0,
+            aborted: BTreeMap::new(),
+            answers,
+            standing,
+            inbox,
+            outbox: Vec::new(),
+        })
     }
 
     pub fn tell(&mut self, mpi: &Mpi, peer: usize, notice: Notice, text: &str) -> Result<(), RuntimeError> {
@@ -70,13 +79,16 @@ impl Control {
         while self.standing.as_mut().map_or(Ok(false), |it| mpi.is_done(it))? {
             let word = |at: usize| self.inbox[8 * at..].first_chunk().map_or(0, |&it| u64::from_le_bytes(it));
             let (kind, sender, round) = (word(0), word(1) as usize % mpi.size, word(2));
-            let text = String::from_utf8_lossy(&self.inbox[HEADER_BYTES..][..MAX_TEXT_BYTES.min(word(3) as usize)]).into_owned();
+            let text = String::from_utf8_lossy(&self.inbox[HEADER_BYTES..][..MAX_TEXT_BYTES.min(word(3) as usize)])
+                .into_owned();
             // SAFETY: as in `new`.
             self.standing = Some(unsafe { mpi.receive(None, CONTROL_TAG, self.inbox.as_mut_ptr(), self.inbox.len())? });
             match kind {
                 _ if kind == Notice::Finished as u64 => self.finished[sender] = round,
                 _ if kind == Notice::Released as u64 => self.released = round,
-                _ if kind == Notice::Aborted as u64 => _ = self.aborted.entry(round).or_insert(format!("rank {sender} stopped the run: {text}")),
+                _ if kind == Notice::Aborted as u64 => {
+                    _ = self.aborted.entry(round).or_insert(format!("rank {sender} stopped the run: {text}"))
+                }
                 _ if kind == Notice::Question as u64 => self.tell(mpi, sender, Notice::Answer, &status())?,
                 _ => self.answers[sender] = Some(text),
             }

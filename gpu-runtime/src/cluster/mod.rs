@@ -44,7 +44,8 @@ impl World {
                 return Err(RuntimeError::Unavailable { reason: reason.into() });
             }
             let control = Mutex::new(Control::new(&mpi)?);
-            let world = Self(Box::leak(Box::new(Shared { mpi, control, turn: Mutex::new(()), neighbours: OnceLock::new() })));
+            let world =
+                Self(Box::leak(Box::new(Shared { mpi, control, turn: Mutex::new(()), neighbours: OnceLock::new() })));
             world.meet_neighbours(timeout).map(|()| world)
         };
         mpi::is_launched().then(|| JOINED.get_or_init(start).clone()).transpose()
@@ -126,7 +127,12 @@ impl World {
     fn send_to(self, receivers: Range<usize>, bytes: Vec<u8>, timeout: Duration) -> Result<Vec<Vec<u8>>, RuntimeError> {
         let senders = if receivers.contains(&self.rank()) { 0..self.size() } else { 0..0 };
         // Nothing may be freed while a message may still use it, which after a failure is for ever.
-        let mut held = std::mem::ManuallyDrop::new((vec![bytes.len() as u64], bytes, vec![0u64; senders.len()], Vec::<Vec<u8>>::new()));
+        let mut held = std::mem::ManuallyDrop::new((
+            vec![bytes.len() as u64],
+            bytes,
+            vec![0u64; senders.len()],
+            Vec::<Vec<u8>>::new(),
+        ));
         let (length, bytes, lengths, parts) = &mut *held;
         let others = |ranks: &Range<usize>| ranks.clone().filter(move |&it| it != self.rank());
         self.round(timeout, || {
@@ -137,10 +143,14 @@ impl World {
                     self.send(peer, 0, length.as_ptr().cast(), size_of::<u64>(), &mut sends)?;
                     self.send(peer, 0, bytes.as_ptr(), bytes.len(), &mut sends)?;
                 }
-                others(&senders).try_for_each(|peer| self.receive(peer, 0, (&raw mut lengths[peer]).cast(), size_of::<u64>(), &mut receives))?;
+                others(&senders).try_for_each(|peer| {
+                    self.receive(peer, 0, (&raw mut lengths[peer]).cast(), size_of::<u64>(), &mut receives)
+                })?;
                 self.wait(timeout, || self.are_done(&mut receives))?;
                 parts.extend(lengths.iter().map(|&length| vec![0; length as usize]));
-                others(&senders).try_for_each(|peer| self.receive(peer, 0, parts[peer].as_mut_ptr(), parts[peer].len(), &mut receives))?;
+                others(&senders).try_for_each(|peer| {
+                    self.receive(peer, 0, parts[peer].as_mut_ptr(), parts[peer].len(), &mut receives)
+                })?;
             }
             self.wait(timeout, || Ok(self.are_done(&mut receives)? && self.are_done(&mut sends)?))
         })?;

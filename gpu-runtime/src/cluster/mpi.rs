@@ -48,7 +48,8 @@ struct Constants {
 
 /// Whether a launcher started this process as one of several.
 pub(super) fn is_launched() -> bool {
-    let counts = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"].map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
+    let counts = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]
+        .map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
     counts.into_iter().flatten().next().is_some_and(|count| count > 1)
 }
 
@@ -61,12 +62,24 @@ fn open_library() -> Result<Library, RuntimeError> {
     let names = chosen.as_deref().map_or(names, |path| vec![path]);
     // SAFETY: loading MPI runs only its own initialisers. Its plug-ins look its symbols up globally.
     #[cfg(unix)]
-    let open = |name: &&str| unsafe { libloading::os::unix::Library::open(Some(*name), libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_GLOBAL) }.ok().map(Library::from);
+    let open = |name: &&str| {
+        unsafe {
+            libloading::os::unix::Library::open(
+                Some(*name),
+                libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_GLOBAL,
+            )
+        }
+        .ok()
+        .map(Library::from)
+    };
     // SAFETY: as above.
     #[cfg(not(unix))]
     let open = |name: &&str| unsafe { Library::new(*name) }.ok();
     names.iter().find_map(open).ok_or_else(|| RuntimeError::Unavailable {
-        reason: format!("no MPI library was found (tried {}); install Open MPI or MPICH, or set HLO_MPI_LIBRARY to its path", names.join(", ")),
+        reason: format!(
+            "no MPI library was found (tried {}); install Open MPI or MPICH, or set HLO_MPI_LIBRARY to its path",
+            names.join(", ")
+        ),
     })
 }
 
@@ -104,8 +117,20 @@ impl Mpi {
         // SAFETY: only the address is taken.
         let address = |name: &str| unsafe { symbol::<*mut c_void>(library, name) }.map(|it| it as Handle);
         let constants = match address("ompi_mpi_comm_world") {
-            Ok(world) => Constants { world, byte: address("ompi_mpi_byte")?, errors_return: address("ompi_mpi_errors_return")?, status_ignore: 0, any_source: -1 },
-            Err(_) => Constants { world: 0x4400_0000, byte: 0x4c00_010d, errors_return: 0x5400_0001, status_ignore: 1, any_source: -2 },
+            Ok(world) => Constants {
+                world,
+                byte: address("ompi_mpi_byte")?,
+                errors_return: address("ompi_mpi_errors_return")?,
+                status_ignore: 0,
+                any_source: -1,
+            },
+            Err(_) => Constants {
+                world: 0x4400_0000,
+                byte: 0x4c00_010d,
+                errors_return: 0x5400_0001,
+                status_ignore: 1,
+                any_source: -2,
+            },
         };
         let (mut is_started, mut level, mut communicator, mut rank, mut size) = (0, 0, 0, 0, 0);
         call!(library, "MPI_Initialized", &mut is_started => *mut c_int)?;
@@ -121,7 +146,8 @@ impl Mpi {
         call!(library, "MPI_Comm_rank", communicator => Handle, &mut rank => *mut c_int)?;
         call!(library, "MPI_Comm_size", communicator => Handle, &mut size => *mut c_int)?;
         // SAFETY: the types are those of the standard.
-        let (send, receive, test) = unsafe { (symbol(library, "MPI_Isend")?, symbol(library, "MPI_Irecv")?, symbol(library, "MPI_Test")?) };
+        let (send, receive, test) =
+            unsafe { (symbol(library, "MPI_Isend")?, symbol(library, "MPI_Irecv")?, symbol(library, "MPI_Test")?) };
         let (rank, size, turn) = (rank as usize, size as usize, Mutex::new(()));
         Ok(Self { rank, size, is_ours: is_started == 0, communicator, constants, send, receive, test, library, turn })
     }
@@ -135,7 +161,17 @@ impl Mpi {
     pub unsafe fn send(&self, peer: usize, tag: u32, start: *const u8, bytes: usize) -> Result<Request, RuntimeError> {
         let (mut request, _turn) = (0, self.turn());
         // SAFETY: as the caller promises.
-        let code = unsafe { (self.send)(start.cast_mut().cast(), bytes as c_int, self.constants.byte, peer as c_int, tag as c_int, self.communicator, &mut request) };
+        let code = unsafe {
+            (self.send)(
+                start.cast_mut().cast(),
+                bytes as c_int,
+                self.constants.byte,
+                peer as c_int,
+                tag as c_int,
+                self.communicator,
+                &mut request,
+            )
+        };
         check("MPI_Isend", code).map(|()| Request(request))
     }
 
@@ -143,17 +179,34 @@ impl Mpi {
     ///
     /// # Safety
     /// The bytes, of which there are at most [`MAX_MESSAGE_BYTES`], must be left alone until the request is done.
-    pub unsafe fn receive(&self, peer: Option<usize>, tag: u32, start: *mut u8, bytes: usize) -> Result<Request, RuntimeError> {
+    pub unsafe fn receive(
+        &self,
+        peer: Option<usize>,
+        tag: u32,
+        start: *mut u8,
+        bytes: usize,
+    ) -> Result<Request, RuntimeError> {
         let (mut request, source, _turn) = (0, peer.map_or(self.constants.any_source, |it| it as c_int), self.turn());
         // SAFETY: as the caller promises.
-        let code = unsafe { (self.receive)(start.cast(), bytes as c_int, self.constants.byte, source, tag as c_int, self.communicator, &mut request) };
+        let code = unsafe {
+            (self.receive)(
+                start.cast(),
+                bytes as c_int,
+                self.constants.byte,
+                source,
+                tag as c_int,
+                self.communicator,
+                &mut request,
+            )
+        };
         check("MPI_Irecv", code).map(|()| Request(request))
     }
 
     pub fn is_done(&self, request: &mut Request) -> Result<bool, RuntimeError> {
         let (mut is_done, _turn) = (0, self.turn());
         // SAFETY: the request is one of this library's, or the null request that a finished one becomes.
-        check("MPI_Test", unsafe { (self.test)(&mut request.0, &mut is_done, self.constants.status_ignore) }).map(|()| is_done != 0)
+        check("MPI_Test", unsafe { (self.test)(&mut request.0, &mut is_done, self.constants.status_ignore) })
+            .map(|()| is_done != 0)
     }
 
     /// Withdraws a receive that nothing will match, and ends MPI if it was started here.

@@ -22,12 +22,18 @@ const ANSWER_TIME: Duration = Duration::from_millis(500);
 
 impl World {
     /// Does this process's `part` of a round, and then waits for the others or tells them of its failure.
-    pub(crate) fn round(self, timeout: Duration, part: impl FnOnce() -> Result<(), RuntimeError>) -> Result<(), RuntimeError> {
+    pub(crate) fn round(
+        self,
+        timeout: Duration,
+        part: impl FnOnce() -> Result<(), RuntimeError>,
+    ) -> Result<(), RuntimeError> {
         let (_turn, mpi) = (self.0.turn.lock().unwrap_or_else(PoisonError::into_inner), &self.0.mpi);
         let round = {
             let mut control = self.control();
             if control.standing.is_none() || control.aborted.len() >= MAX_FAILURES {
-                return Err(RuntimeError::Unavailable { reason: "the processes have left, or failed too often to go on together".into() });
+                return Err(RuntimeError::Unavailable {
+                    reason: "the processes have left, or failed too often to go on together".into(),
+                });
             }
             control.round += 1;
             control.round
@@ -39,19 +45,29 @@ impl World {
                 self.wait_for_the_busy(timeout, |control| control.finished[1..].iter().all(|&it| it == round))?;
                 self.control().tell_all(mpi, Notice::Released, "")?;
             }
-            self.wait_for_the_busy(timeout, |control| (self.rank() == 0 || control.released == round) && !control.has_unsent())
+            self.wait_for_the_busy(timeout, |control| {
+                (self.rank() == 0 || control.released == round) && !control.has_unsent()
+            })
         });
         if let Err(error) = &outcome {
             let (mut control, start) = (self.control(), Instant::now());
-            if control.aborted.insert(round, error.to_string()).is_none() && control.tell_all(mpi, Notice::Aborted, &error.to_string()).is_ok() {
-                while control.has_unsent() && start.elapsed() < ANSWER_TIME && control.listen(mpi, &String::new).is_ok() {}
+            if control.aborted.insert(round, error.to_string()).is_none()
+                && control.tell_all(mpi, Notice::Aborted, &error.to_string()).is_ok()
+            {
+                while control.has_unsent() && start.elapsed() < ANSWER_TIME && control.listen(mpi, &String::new).is_ok()
+                {
+                }
             }
         }
         outcome
     }
 
     /// Waits until `is_done`, or fails when `timeout` has passed.
-    pub(super) fn wait(self, timeout: Duration, mut is_done: impl FnMut() -> Result<bool, RuntimeError>) -> Result<(), RuntimeError> {
+    pub(super) fn wait(
+        self,
+        timeout: Duration,
+        mut is_done: impl FnMut() -> Result<bool, RuntimeError>,
+    ) -> Result<(), RuntimeError> {
         let (start, mut backoff, status) = (Instant::now(), Backoff::default(), || "  between runs".to_owned());
         while !is_done()? {
             self.listen(&status)?;
@@ -73,7 +89,9 @@ impl World {
             heard?;
             if backoff.wait() && start.elapsed() > timeout {
                 match self.survey(&status)? {
-                    (waits, false) if !is_done(&self.control()) => return Err(RuntimeError::Timeout { timeout, waits }),
+                    (waits, false) if !is_done(&self.control()) => {
+                        return Err(RuntimeError::Timeout { timeout, waits });
+                    }
                     _ => start = Instant::now(),
                 }
             }
@@ -98,7 +116,8 @@ impl World {
             std::thread::sleep(Duration::from_millis(1));
         }
         let silent: Vec<_> = (0..self.size()).filter(|&rank| control.answers[rank].is_none()).collect();
-        let answers = control.answers.iter().enumerate().filter_map(|(rank, it)| Some(format!("rank {rank}:\n{}", it.as_ref()?)));
+        let answers =
+            control.answers.iter().enumerate().filter_map(|(rank, it)| Some(format!("rank {rank}:\n{}", it.as_ref()?)));
         let silence = (!silent.is_empty()).then(|| format!("no answer from {}", name_all("rank", &silent)));
         Ok((silence.into_iter().chain(answers).collect::<Vec<_>>().join("\n"), silent.is_empty()))
     }
@@ -107,20 +126,38 @@ impl World {
     ///
     /// # Safety
     /// The bytes must stay as they are until the requests are done.
-    pub(crate) unsafe fn send(self, peer: usize, channel: usize, start: *const u8, bytes: usize, requests: &mut Vec<Request>) -> Result<(), RuntimeError> {
+    pub(crate) unsafe fn send(
+        self,
+        peer: usize,
+        channel: usize,
+        start: *const u8,
+        bytes: usize,
+        requests: &mut Vec<Request>,
+    ) -> Result<(), RuntimeError> {
         for at in (0..bytes).step_by(MAX_MESSAGE_BYTES) {
             // SAFETY: as the caller promises.
-            requests.push(unsafe { self.0.mpi.send(peer, self.tag(channel), start.add(at), MAX_MESSAGE_BYTES.min(bytes - at))? });
+            requests.push(unsafe {
+                self.0.mpi.send(peer, self.tag(channel), start.add(at), MAX_MESSAGE_BYTES.min(bytes - at))?
+            });
         }
         Ok(())
     }
 
     /// # Safety
     /// The bytes must be left alone until the requests are done.
-    pub(crate) unsafe fn receive(self, peer: usize, channel: usize, start: *mut u8, bytes: usize, requests: &mut Vec<Request>) -> Result<(), RuntimeError> {
+    pub(crate) unsafe fn receive(
+        self,
+        peer: usize,
+        channel: usize,
+        start: *mut u8,
+        bytes: usize,
+        requests: &mut Vec<Request>,
+    ) -> Result<(), RuntimeError> {
         for at in (0..bytes).step_by(MAX_MESSAGE_BYTES) {
             // SAFETY: as the caller promises.
-            requests.push(unsafe { self.0.mpi.receive(Some(peer), self.tag(channel), start.add(at), MAX_MESSAGE_BYTES.min(bytes - at))? });
+            requests.push(unsafe {
+                self.0.mpi.receive(Some(peer), self.tag(channel), start.add(at), MAX_MESSAGE_BYTES.min(bytes - at))?
+            });
         }
         Ok(())
     }
@@ -142,4 +179,3 @@ impl World {
         self.0.control.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
-

@@ -77,8 +77,8 @@ pub(crate) struct Lane<D> {
     device: D,
     /// The next thunk, or `None` after the last.
     position: Option<usize>,
-/// When it was first seen unable to go on from there.
-waiting_since: Option<Instant>,
+    /// When it was first seen unable to go on from there.
+    waiting_since: Option<Instant>,
     counters: Vec<u64>,
 }
 
@@ -100,11 +100,11 @@ pub(crate) struct Executor<'a, D> {
 
 impl<D: Device> Executor<'_, D> {
     pub fn run(&self) -> Result<(), RuntimeError> {
-let spread = &self.program.spread;
-spread.world.map_or_else(|| self.run_here(), |world| world.round(spread.timeout, || self.run_here()))
-}
+        let spread = &self.program.spread;
+        spread.world.map_or_else(|| self.run_here(), |world| world.round(spread.timeout, || self.run_here()))
+    }
 
-fn run_here(&self) -> Result<(), RuntimeError> {
+    fn run_here(&self) -> Result<(), RuntimeError> {
         for lane in self.lanes {
             let mut lane = lane.lock().unwrap_or_else(PoisonError::into_inner);
             (lane.position, lane.waiting_since) = (Some(0), None);
@@ -128,14 +128,14 @@ fn run_here(&self) -> Result<(), RuntimeError> {
     /// Advances whichever devices can go on, favouring those from `first` on, whose data this thread has cached.
     fn drive(&self, first: usize, unfinished: &AtomicUsize, is_over: &dyn Fn() -> bool) -> Result<(), RuntimeError> {
         let (mut backoff, mut last_round) = (Backoff::default(), Instant::now());
-while !is_over() {
-// Now and then every device gets a turn, however busy the first ones are.
-let (mut moved, is_round) = (false, last_round.elapsed() > TURN);
-if is_round {
-self.communicator.progress()?;
-self.watch()?;
-last_round = Instant::now();
-}
+        while !is_over() {
+            // Now and then every device gets a turn, however busy the first ones are.
+            let (mut moved, is_round) = (false, last_round.elapsed() > TURN);
+            if is_round {
+                self.communicator.progress()?;
+                self.watch()?;
+                last_round = Instant::now();
+            }
             for lane in self.lanes[first..].iter().chain(&self.lanes[..first]) {
                 let mut lane = match lane.try_lock() {
                     Ok(lane) if lane.position.is_some() => lane,
@@ -145,7 +145,11 @@ last_round = Instant::now();
                     _ => continue,
                 };
                 moved = self.advance(&mut lane, is_over)?;
-if moved { lane.waiting_since = None; } else { lane.waiting_since.get_or_insert_with(Instant::now); }
+                if moved {
+                    lane.waiting_since = None;
+                } else {
+                    lane.waiting_since.get_or_insert_with(Instant::now);
+                }
                 if lane.position.is_none() {
                     unfinished.fetch_sub(1, Release);
                 }
@@ -208,9 +212,12 @@ if moved { lane.waiting_since = None; } else { lane.waiting_since.get_or_insert_
             (lane.position, moved) = (Some(next), true);
             backward_jumps = backward_jumps.wrapping_add(u32::from(next < position));
             // A loop that never waits must still let the others have their turn, and notice their failure.
-if next < position && backward_jumps.is_multiple_of(64) && (is_over() || turn_start.get_or_insert_with(Instant::now).elapsed() > TURN) {
-break;
-}
+            if next < position
+                && backward_jumps.is_multiple_of(64)
+                && (is_over() || turn_start.get_or_insert_with(Instant::now).elapsed() > TURN)
+            {
+                break;
+            }
         }
         Ok(moved)
     }

@@ -85,12 +85,12 @@ impl HostCollective {
                         )
                     }),
                     CollectiveKind::RaggedAllToAll => {
-let tables = |rank| [0, 1, 2].map(|it| group.memory(rank).address(plan.ragged_tables[it].0));
-ragged_moves(plan, members, tables, |[origin, target], [start, end], bytes| {
-super::routine::copy(to(target).plus(end), from(origin).plus(start), bytes, team);
-Ok(())
-})?;
-}
+                        let tables = |rank| [0, 1, 2].map(|it| group.memory(rank).address(plan.ragged_tables[it].0));
+                        ragged_moves(plan, members, tables, |[origin, target], [start, end], bytes| {
+                            super::routine::copy(to(target).plus(end), from(origin).plus(start), bytes, team);
+                            Ok(())
+                        })?;
+                    }
                 }
             }
         }
@@ -154,7 +154,6 @@ impl Group<'_> {
             }
         });
     }
-
 }
 
 /// Checks each entry of a ragged all-to-all, and visits its two ranks, its offsets in their arrays and its bytes.
@@ -172,19 +171,23 @@ pub(super) unsafe fn ragged_moves(
     for (origin, device) in members.iter().enumerate() {
         for entry in 0..entry_count {
             // SAFETY: each table has `entry_count` integers.
-            let [from, rows, to] = [0, 1, 2].map(|it| unsafe { read_index(tables(origin)[it], plan.ragged_tables[it].1, entry) });
+            let [from, rows, to] =
+                [0, 1, 2].map(|it| unsafe { read_index(tables(origin)[it], plan.ragged_tables[it].1, entry) });
             if rows == 0 || row_bytes == 0 && transfer.outer > 0 {
                 continue;
             }
             let locate = |name: &str, size: usize, start: i64| {
                 let length = size.checked_div(row_bytes).unwrap_or(0);
                 if rows < 0 || start < 0 || start.saturating_add(rows) as u64 > length as u64 {
-                    let reason = format!("entry {entry} of device {device} names {rows} rows from {start}, but the {name} has {length}");
+                    let reason = format!(
+                        "entry {entry} of device {device} names {rows} rows from {start}, but the {name} has {length}"
+                    );
                     return Err(plan.site.failed(reason));
                 }
                 Ok(start as usize * row_bytes)
             };
-            let offsets = [locate("input", transfer.source.size, from)?, locate("output", transfer.destination.size, to)?];
+            let offsets =
+                [locate("input", transfer.source.size, from)?, locate("output", transfer.destination.size, to)?];
             visit([origin, entry / (entry_count / members.len())], offsets, rows as usize * row_bytes)?;
         }
     }

@@ -24,18 +24,18 @@ pub(super) struct HostCommunicator {
     /// The collectives and groups that all members have started.
     ready: Mutex<VecDeque<(usize, usize)>>,
     ready_count: AtomicUsize,
-/// The collectives that are under way between processes.
-flights: Mutex<(Vec<Flight>, Spares)>,
+    /// The collectives that are under way between processes.
+    flights: Mutex<(Vec<Flight>, Spares)>,
     origin: Instant,
 }
 
 #[derive(Default)]
 #[repr(align(64))]
 struct Meeting {
-/// The members in this process.
-local_count: u64,
-/// Where its messages go, if it has other members too.
-first_channel: Option<usize>,
+    /// The members in this process.
+    local_count: u64,
+    /// Where its messages go, if it has other members too.
+    first_channel: Option<usize>,
     /// Counted over all rounds. A member starts the next only after it has seen this one end.
     arrivals: AtomicU64,
     finished_rounds: AtomicU64,
@@ -55,7 +55,8 @@ impl HostCommunicator {
         };
         let meetings = plans.iter().map(|plan| plan.groups.groups().iter().map(&mut meeting).collect()).collect();
         if host.program.spread.world.is_some() && channel_count > CHANNEL_COUNT {
-            let what = format!("more than {} groups of collectives over several processes", CHANNEL_COUNT / CHANNELS_EACH);
+            let what =
+                format!("more than {} groups of collectives over several processes", CHANNEL_COUNT / CHANNELS_EACH);
             return Err(plans[plans.len() - 1].site.unsupported(Unsupported(what)));
         }
         let counts = |id| plans.iter().filter(|_| local.contains(&id)).map(|_| AtomicU64::new(0)).collect();
@@ -67,8 +68,8 @@ impl HostCommunicator {
     /// Forgets what a failed run left under way.
     pub fn reset(&mut self) {
         for meeting in self.meetings.iter_mut().flatten() {
-(*meeting.arrivals.get_mut(), *meeting.finished_rounds.get_mut()) = (0, 0);
-}
+            (*meeting.arrivals.get_mut(), *meeting.finished_rounds.get_mut()) = (0, 0);
+        }
         self.start_counts.iter_mut().flatten().for_each(|count| *count.get_mut() = 0);
         self.ready.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
         *self.ready_count.get_mut() = 0;
@@ -87,30 +88,31 @@ impl HostCommunicator {
         // SAFETY: all the members have started it, and none goes on with its buffers before the round has finished.
         unsafe { host.collectives[collective].run(plan, &plan.groups.groups()[group], &self.memories, &host.team)? };
         self.finish(collective, group);
-Ok(())
-}
+        Ok(())
+    }
 
-fn finish(&self, collective: usize, group: usize) {
-let meeting = &self.meetings[collective][group];
-meeting.end_nanoseconds.store((self.origin.elapsed() + self.host.link_delay).as_nanos() as u64, Relaxed);
-meeting.finished_rounds.fetch_add(1, Release);
-}
+    fn finish(&self, collective: usize, group: usize) {
+        let meeting = &self.meetings[collective][group];
+        meeting.end_nanoseconds.store((self.origin.elapsed() + self.host.link_delay).as_nanos() as u64, Relaxed);
+        meeting.finished_rounds.fetch_add(1, Release);
+    }
 
-/// Moves the collectives between processes on, and says whether one has ended.
-fn fly(&self, (flights, spares): &mut (Vec<Flight>, Spares)) -> Result<bool, RuntimeError> {
-let Some(world) = self.host.program.spread.world else { return Ok(false) };
-let (mut crew, mut next, count) = (Crew { host: &self.host, memories: &self.memories, world, spares }, 0, flights.len());
-while let Some(flight) = flights.get_mut(next) {
-// SAFETY: this process's members have started it, and a session whose run fails is never freed.
-if unsafe { flight.advance(&mut crew)? } {
-self.finish(flight.collective, flight.group);
-flights.remove(next);
-} else {
-next += 1;
-}
-}
-Ok(flights.len() < count)
-}
+    /// Moves the collectives between processes on, and says whether one has ended.
+    fn fly(&self, (flights, spares): &mut (Vec<Flight>, Spares)) -> Result<bool, RuntimeError> {
+        let Some(world) = self.host.program.spread.world else { return Ok(false) };
+        let (mut crew, mut next, count) =
+            (Crew { host: &self.host, memories: &self.memories, world, spares }, 0, flights.len());
+        while let Some(flight) = flights.get_mut(next) {
+            // SAFETY: this process's members have started it, and a session whose run fails is never freed.
+            if unsafe { flight.advance(&mut crew)? } {
+                self.finish(flight.collective, flight.group);
+                flights.remove(next);
+            } else {
+                next += 1;
+            }
+        }
+        Ok(flights.len() < count)
+    }
 }
 
 impl Communicator for HostCommunicator {
@@ -129,11 +131,11 @@ impl Communicator for HostCommunicator {
             return Ok(());
         }
         if let Some(first_channel) = meeting.first_channel {
-let mut flights = self.flights.lock().unwrap_or_else(PoisonError::into_inner);
-flights.0.push(Flight::new(collective, group, first_channel));
-return self.fly(&mut flights).map(drop);
-}
-// Without a core to spare, waiting for a free thread would only hold the peers up.
+            let mut flights = self.flights.lock().unwrap_or_else(PoisonError::into_inner);
+            flights.0.push(Flight::new(collective, group, first_channel));
+            return self.fly(&mut flights).map(drop);
+        }
+        // Without a core to spare, waiting for a free thread would only hold the peers up.
         if host.team.thread_count() <= host.program.spread.local_devices.len() || plan.bytes() < 4096 {
             return self.execute(collective, group);
         }
@@ -158,7 +160,7 @@ return self.fly(&mut flights).map(drop);
 
     fn progress(&self) -> Result<bool, RuntimeError> {
         if self.ready_count.fetch_update(Acquire, Relaxed, |count| count.checked_sub(1)).is_err() {
-return self.flights.try_lock().map_or(Ok(false), |mut flights| self.fly(&mut flights));
+            return self.flights.try_lock().map_or(Ok(false), |mut flights| self.fly(&mut flights));
         }
         let next = self.ready.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
         next.map_or(Ok(false), |(collective, group)| self.execute(collective, group).map(|()| true))

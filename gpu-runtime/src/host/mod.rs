@@ -67,7 +67,7 @@ impl HostProgram {
             });
         }
         let own_cores = || team::core_count().div_ceil(options.world.map_or(1, World::core_sharers));
-let team = Team::shared(options.thread_count.map_or_else(own_cores, usize::from))?;
+        let team = Team::shared(options.thread_count.map_or_else(own_cores, usize::from))?;
         // Devices that keep all the threads busy gain nothing by cutting their work up.
         let threads_each = team.thread_count().div_ceil(program.spread.local_devices.len().max(1));
         let (mut routines, mut first_routines) = (Vec::new(), vec![0]);
@@ -103,16 +103,16 @@ impl Backend for HostProgram {
     fn open(self: Arc<Self>) -> Result<Box<dyn Session>, RuntimeError> {
         let (program, own_bytes) = (&self.program, self.program.memory.region_bytes[Buffer::DEVICE]);
         let local = program.spread.local_devices.clone();
-let device_bytes = own_bytes.saturating_add(self.workspace_bytes.next_multiple_of(256));
-        let (needed_bytes, available_bytes) =
-            (device_bytes.saturating_mul(local.len()), memory::installed_bytes());
+        let device_bytes = own_bytes.saturating_add(self.workspace_bytes.next_multiple_of(256));
+        let (needed_bytes, available_bytes) = (device_bytes.saturating_mul(local.len()), memory::installed_bytes());
         if available_bytes.is_some_and(|available| needed_bytes > available) {
             return Err(RuntimeError::OutOfMemory { needed_bytes, available_bytes });
         }
         let block = Block::new(needed_bytes)?;
         // The devices of other processes have addresses too, which are never used.
-let memory = |id: usize| {
-let start = if local.contains(&id) { block.start().plus((id - local.start) * device_bytes) } else { Address::NULL };
+        let memory = |id: usize| {
+            let start =
+                if local.contains(&id) { block.start().plus((id - local.start) * device_bytes) } else { Address::NULL };
             Memory { regions: [start, self.constants.start()], workspace: start.plus(own_bytes) }
         };
         let memories: Vec<_> = (0..program.device_count()).map(memory).collect();
@@ -124,7 +124,8 @@ let start = if local.contains(&id) { block.start().plus((id - local.start) * dev
 
     fn scratch_bytes(&self) -> usize {
         let per_thread = self.routines.iter().map(Routine::scratch_bytes).max().unwrap_or(0);
-        self.workspace_bytes + per_thread * self.team.thread_count().div_ceil(self.program.spread.local_devices.len().max(1))
+        self.workspace_bytes
+            + per_thread * self.team.thread_count().div_ceil(self.program.spread.local_devices.len().max(1))
     }
 }
 

@@ -145,7 +145,11 @@ impl Phase<'_, '_> {
     fn share(transfer: &Transfer, number: usize, leader_count: usize) -> (usize, usize) {
         let size = transfer.source.size;
         let edge = |number: usize| (size / leader_count * number).next_multiple_of(64).min(size);
-        if size < SHARED_SUM_BYTES { (0, size) } else { (edge(number), if number + 1 == leader_count { size } else { edge(number + 1) } - edge(number)) }
+        if size < SHARED_SUM_BYTES {
+            (0, size)
+        } else {
+            (edge(number), if number + 1 == leader_count { size } else { edge(number + 1) } - edge(number))
+        }
     }
 
     unsafe fn first(&mut self) -> Result<(), RuntimeError> {
@@ -155,7 +159,8 @@ impl Phase<'_, '_> {
                 let mut tables = [Address::NULL; 3];
                 for (table, &(buffer, _)) in tables.iter_mut().zip(&plan.ragged_tables) {
                     *table = self.stage(buffer.size);
-                    let (source, target) = (Runs::whole(self.address(origin, buffer), buffer.size), Runs::whole(*table, buffer.size));
+                    let (source, target) =
+                        (Runs::whole(self.address(origin, buffer), buffer.size), Runs::whole(*table, buffer.size));
                     leaders.iter().try_for_each(|&leader| self.deliver(origin, source, leader, target))?;
                 }
                 self.flight.tables.push(tables);
@@ -164,8 +169,13 @@ impl Phase<'_, '_> {
         }
         for (number, transfer) in plan.transfers.iter().enumerate().filter(|(_, it)| it.destination.size > 0) {
             let (memories, members) = (self.crew.memories, self.members);
-            let runs = |rank: usize, buffer: Buffer, part, parts| Runs::part(memories[members[rank]].address(buffer), buffer.size, transfer.outer, part, parts);
-            let (from, to) = (|rank, part, parts| runs(rank, transfer.source, part, parts), |rank, part, parts| runs(rank, transfer.destination, part, parts));
+            let runs = |rank: usize, buffer: Buffer, part, parts| {
+                Runs::part(memories[members[rank]].address(buffer), buffer.size, transfer.outer, part, parts)
+            };
+            let (from, to) = (
+                |rank, part, parts| runs(rank, transfer.source, part, parts),
+                |rank, part, parts| runs(rank, transfer.destination, part, parts),
+            );
             match plan.kind {
                 CollectiveKind::AllReduce => {
                     for (position, &leader) in leaders.iter().enumerate() {
@@ -175,27 +185,37 @@ impl Phase<'_, '_> {
                     }
                 }
                 CollectiveKind::ReduceScatter => {
-                    (0..size).try_for_each(|target| self.collect(number, target, to(target, 0, 1), |origin| from(origin, target, size)))?;
+                    (0..size).try_for_each(|target| {
+                        self.collect(number, target, to(target, 0, 1), |origin| from(origin, target, size))
+                    })?;
                 }
                 CollectiveKind::AllGather | CollectiveKind::Broadcast => {
                     let origins = if plan.kind == CollectiveKind::AllGather { size } else { 1 };
                     for origin in 0..origins {
-                        leaders.iter().try_for_each(|&it| self.deliver(origin, from(origin, 0, 1), it, to(it, origin, origins)))?;
+                        leaders.iter().try_for_each(|&it| {
+                            self.deliver(origin, from(origin, 0, 1), it, to(it, origin, origins))
+                        })?;
                     }
                 }
                 CollectiveKind::AllToAll if plan.is_split => {
                     for origin in 0..size {
-                        (0..size).try_for_each(|it| self.deliver(origin, from(origin, it, size), it, to(it, origin, size)))?;
+                        (0..size).try_for_each(|it| {
+                            self.deliver(origin, from(origin, it, size), it, to(it, origin, size))
+                        })?;
                     }
                 }
                 CollectiveKind::AllToAll => {
-                    (0..size).try_for_each(|it| self.deliver(number, runs(number, plan.transfers[it].source, 0, 1), it, to(it, 0, 1)))?;
+                    (0..size).try_for_each(|it| {
+                        self.deliver(number, runs(number, plan.transfers[it].source, 0, 1), it, to(it, 0, 1))
+                    })?;
                 }
                 CollectiveKind::Permute | CollectiveKind::RaggedAllToAll => {
                     for (target, &device) in members.iter().enumerate() {
                         match plan.groups.source_of(device).and_then(|it| plan.groups.position(it)) {
                             Some((_, origin)) => self.deliver(origin, from(origin, 0, 1), target, to(target, 0, 1))?,
-                            None if self.is_here(target) => to(target, 0, 1).start.slice_mut::<u8>(transfer.destination.size).fill(0),
+                            None if self.is_here(target) => {
+                                to(target, 0, 1).start.slice_mut::<u8>(transfer.destination.size).fill(0)
+                            }
                             None => {}
                         }
                     }
@@ -209,16 +229,29 @@ impl Phase<'_, '_> {
         let (plan, leaders) = (self.plan, self.leaders());
         if plan.kind == CollectiveKind::RaggedAllToAll {
             let (tables, transfer) = (std::mem::take(&mut self.flight.tables), &plan.transfers[0]);
-            return ragged_moves(plan, self.members, |origin| tables[origin], |[origin, target], [from, to], bytes| {
-                let (from, to) = (self.address(origin, transfer.source).plus(from), self.address(target, transfer.destination).plus(to));
-                self.deliver(origin, Runs::whole(from, bytes), target, Runs::whole(to, bytes))
-            });
+            return ragged_moves(
+                plan,
+                self.members,
+                |origin| tables[origin],
+                |[origin, target], [from, to], bytes| {
+                    let (from, to) = (
+                        self.address(origin, transfer.source).plus(from),
+                        self.address(target, transfer.destination).plus(to),
+                    );
+                    self.deliver(origin, Runs::whole(from, bytes), target, Runs::whole(to, bytes))
+                },
+            );
         }
-        for transfer in plan.transfers.iter().filter(|it| plan.kind == CollectiveKind::AllReduce && it.source.size >= SHARED_SUM_BYTES) {
+        for transfer in plan
+            .transfers
+            .iter()
+            .filter(|it| plan.kind == CollectiveKind::AllReduce && it.source.size >= SHARED_SUM_BYTES)
+        {
             for (position, &owner) in leaders.iter().enumerate() {
                 let (start, bytes) = Self::share(transfer, position, leaders.len());
                 for &leader in leaders.iter().filter(|&&it| it != owner) {
-                    let [source, target] = [owner, leader].map(|it| Runs::whole(self.address(it, transfer.destination).plus(start), bytes));
+                    let [source, target] = [owner, leader]
+                        .map(|it| Runs::whole(self.address(it, transfer.destination).plus(start), bytes));
                     self.deliver(owner, source, leader, target)?;
                 }
             }
@@ -228,7 +261,8 @@ impl Phase<'_, '_> {
 
     /// Copies a result that all members have in common from this process's first to its others.
     unsafe fn share_locally(&self) {
-        let is_common = matches!(self.plan.kind, CollectiveKind::AllReduce | CollectiveKind::AllGather | CollectiveKind::Broadcast);
+        let is_common =
+            matches!(self.plan.kind, CollectiveKind::AllReduce | CollectiveKind::AllGather | CollectiveKind::Broadcast);
         let local: Vec<_> = (0..self.members.len()).filter(|&rank| is_common && self.is_here(rank)).collect();
         for &rank in local.iter().skip(1) {
             for buffer in self.plan.transfers.iter().map(|it| it.destination) {
@@ -238,7 +272,13 @@ impl Phase<'_, '_> {
     }
 
     /// Brings every member's term to the process of `rank`, to be summed into `sum` there.
-    unsafe fn collect(&mut self, transfer: usize, rank: usize, sum: Runs, term: impl Fn(usize) -> Runs) -> Result<(), RuntimeError> {
+    unsafe fn collect(
+        &mut self,
+        transfer: usize,
+        rank: usize,
+        sum: Runs,
+        term: impl Fn(usize) -> Runs,
+    ) -> Result<(), RuntimeError> {
         let mut terms = Vec::new();
         for origin in 0..self.members.len() {
             let landing = match (self.is_here(origin), self.is_here(rank)) {
@@ -257,8 +297,11 @@ impl Phase<'_, '_> {
     }
 
     unsafe fn deliver(&mut self, origin: usize, source: Runs, rank: usize, target: Runs) -> Result<(), RuntimeError> {
-        let (world, channel, bytes) = (self.crew.world, self.flight.first_channel + self.flight.phase, source.count * source.bytes);
-        let packed = |this: &mut Self, runs: Runs| if runs.is_dense() { runs } else { Runs { start: this.stage(bytes), stride: runs.bytes, ..runs } };
+        let (world, channel, bytes) =
+            (self.crew.world, self.flight.first_channel + self.flight.phase, source.count * source.bytes);
+        let packed = |this: &mut Self, runs: Runs| {
+            if runs.is_dense() { runs } else { Runs { start: this.stage(bytes), stride: runs.bytes, ..runs } }
+        };
         match (self.is_here(origin), self.is_here(rank)) {
             (true, true) => self.flight.arrivals.push((target, source)),
             (true, false) => {
@@ -280,14 +323,21 @@ impl Phase<'_, '_> {
 
     /// Does the copies and the sums that the phase before has left.
     unsafe fn settle(&mut self) {
-        std::mem::take(&mut self.flight.arrivals).into_iter().for_each(|(target, source)| self.copy_runs(target, source));
+        std::mem::take(&mut self.flight.arrivals)
+            .into_iter()
+            .for_each(|(target, source)| self.copy_runs(target, source));
         for (transfer, sum, terms) in std::mem::take(&mut self.flight.sums).into_iter().filter(|it| it.1.bytes > 0) {
-            let (reducer, pieces) = (&self.crew.host.collectives[self.flight.collective].reducers[transfer], sum.bytes.div_ceil(REDUCED_CHUNK));
+            let (reducer, pieces) = (
+                &self.crew.host.collectives[self.flight.collective].reducers[transfer],
+                sum.bytes.div_ceil(REDUCED_CHUNK),
+            );
             self.crew.host.team.run_ranges(sum.count * pieces, COPY_GRAIN / sum.bytes.min(REDUCED_CHUNK), |items| {
                 for (run, start) in items.map(|item| (item / pieces, item % pieces * REDUCED_CHUNK)) {
                     let (target, length) = (sum.at(run).plus(start), REDUCED_CHUNK.min(sum.bytes - start));
                     target.copy_from(terms[0].at(run).plus(start), length);
-                    terms[1..].iter().for_each(|term| reducer.run(&[target, term.at(run).plus(start)], length / reducer.widths[0]));
+                    terms[1..]
+                        .iter()
+                        .for_each(|term| reducer.run(&[target, term.at(run).plus(start)], length / reducer.widths[0]));
                 }
             });
         }

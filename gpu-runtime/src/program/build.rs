@@ -26,7 +26,7 @@ struct Builder<'a> {
 impl Program {
     pub fn new(module: &Module, options: &LoadOptions) -> Result<Self, RuntimeError> {
         let spread = Spread::new(module, options)?;
-let assignment = BufferAssignment::new(module)?;
+        let assignment = BufferAssignment::new(module)?;
         let (thunks, operations, collectives, labels, pending, started) = Default::default();
         let (replica_count, partition_count) = (module.replica_count(), module.partition_count());
         let memory = MemoryMap::new(module, &assignment)?;

@@ -7,8 +7,8 @@ mod memory;
 mod message;
 mod operation;
 mod scatter;
-mod spread;
 pub(crate) mod sizes;
+mod spread;
 
 use std::fmt;
 use std::ops::Range;
@@ -37,7 +37,7 @@ pub(crate) struct Program {
     pub memory: MemoryMap,
     pub replica_count: usize,
     pub partition_count: usize,
-pub spread: Spread,
+    pub spread: Spread,
 }
 
 /// One step of a device. Loops, conditionals and calls are jumps, so a position is all that a waiting device keeps.

@@ -31,7 +31,12 @@ impl Spread {
             computation.iter().for_each(|(_, it)| (it.op(), it.shape(), it.operands(), it.called()).hash(&mut hasher));
             computation.schedule().hash(&mut hasher);
         }
-        let own = format!("`{}` for {count} {:?} devices, with fingerprint {:016x}", module.name().escape_debug(), options.device, hasher.finish());
+        let own = format!(
+            "`{}` for {count} {:?} devices, with fingerprint {:016x}",
+            module.name().escape_debug(),
+            options.device,
+            hasher.finish()
+        );
         let mut ranks = BTreeMap::<_, (String, Vec<usize>)>::new();
         for (rank, bytes) in world.all_gather(own.into_bytes(), timeout)?.iter().enumerate() {
             let text = String::from_utf8_lossy(bytes);
@@ -41,11 +46,17 @@ impl Spread {
             let mut programs: Vec<_> = ranks.into_values().collect();
             programs.sort_by_key(|(_, ranks)| ranks[0]);
             let lines = programs.iter().map(|(text, ranks)| format!("\n  {}: {text}", name_all("rank", ranks)));
-            return Err(RuntimeError::Peer { reason: format!("the processes have different modules or options:{}", lines.collect::<String>()) });
+            return Err(RuntimeError::Peer {
+                reason: format!("the processes have different modules or options:{}", lines.collect::<String>()),
+            });
         }
         let mut instructions = module.iter().flat_map(|(_, computation)| computation.iter());
-        if let Some((_, send)) = instructions.find(|(_, it)| matches!(it.op(), Op::Send(transfer) if !transfer.is_host_transfer)) {
-            return Err(Site::new(module, send).unsupported(Unsupported("a send between devices in several processes".into())));
+        if let Some((_, send)) =
+            instructions.find(|(_, it)| matches!(it.op(), Op::Send(transfer) if !transfer.is_host_transfer))
+        {
+            return Err(
+                Site::new(module, send).unsupported(Unsupported("a send between devices in several processes".into()))
+            );
         }
         Ok(Self { world: Some(world), local_devices: world.devices_of(world.rank(), count), timeout })
     }

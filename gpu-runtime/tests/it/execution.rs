@@ -69,7 +69,10 @@ fn a_device_that_never_arrives_is_named_after_the_timeout() {
         let error = load(module.as_ref().unwrap(), &options).run(&one_each(&[0, 1])).unwrap_err();
         let message = error.to_string();
         assert!(matches!(error, RuntimeError::Timeout { .. }), "{message}");
-        assert!(message.contains("device 0, waiting for device 1") && message.contains("computing: device 1"), "{message}");
+        assert!(
+            message.contains("device 0, waiting for device 1") && message.contains("computing: device 1"),
+            "{message}"
+        );
     }
 }
 

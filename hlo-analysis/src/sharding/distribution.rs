@@ -66,6 +66,16 @@ impl Distribution {
         Ok(devices)
     }
 
+    /// What a partition holds of one leaf of a parameter, for a caller who reads only that: the shape of its tile, and
+    /// for each row the position in the array, the position in the tile and the length. The rest of the tile is zeros.
+    pub fn tile_rows(&self, parameter: usize, leaf: usize, partition: usize) -> Option<(ArrayShape, Vec<[usize; 3]>)> {
+        let shape = self.global.parameters.get(parameter)?.leaves().nth(leaf)?.as_array()?;
+        let tiles = self.tiles[parameter][leaf].as_ref()?;
+        let rows =
+            tiles.places.get(partition)?.iter().filter(|it| it.addend == 0).flat_map(|place| rows(shape, tiles, place));
+        Some((ArrayShape::new(shape.element_type(), tile_dims(shape, tiles)), rows.map(Into::into).collect()))
+    }
+
     /// Each replica's global result, from each device's.
     ///
     /// # Panics

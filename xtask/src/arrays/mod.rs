@@ -1,5 +1,6 @@
 //! Arrays in numpy's files and in safetensors.
 
+mod bytes;
 mod npy;
 
 use std::io::{Cursor, Read, Write};
@@ -7,10 +8,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hlo_ir::{ArrayShape, ElementType, Literal};
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use self::bytes::Bytes;
 use crate::input::read_bytes;
 
 /// A row-major, little-endian array from a file.
@@ -18,20 +21,34 @@ pub struct StoredArray {
     /// `None` for the opaque elements that numpy writes for types it lacks, such as `bf16`.
     element_type: Option<ElementType>,
     dims: Vec<usize>,
-    bytes: Vec<u8>,
+    bytes: Bytes,
 }
 
 impl StoredArray {
-    /// The array as a value of `shape`, or with a `device_count` as one for each index of its first dimension.
-    pub fn into_literals(self, shape: &ArrayShape, device_count: Option<usize>) -> Result<Vec<Literal>> {
+    /// Fails unless it is a value of `shape`, or with a `device_count` one for each index of its first dimension.
+    pub fn check(&self, shape: &ArrayShape, device_count: Option<usize>) -> Result<()> {
         let dims: Vec<_> = device_count.iter().chain(shape.dims()).copied().collect();
         let note = if device_count.is_some() { " (the first counts devices)" } else { "" };
         ensure!(self.dims == dims, "its dimensions should be {dims:?}{note}, but are {:?}", self.dims);
         let stored = ArrayShape::new(self.element_type.unwrap_or(shape.element_type()), shape.dims());
-        let (count, size) = (device_count.unwrap_or(1), stored.size_bytes());
-        ensure!(count.checked_mul(size) == Some(self.bytes.len()), "its elements have not the size of {stored}'s");
-        let parts = (0..count).filter_map(|at| Literal::from_bytes(stored.clone(), &self.bytes[at * size..][..size]));
-        parts.map(|part| convert(part, shape)).collect()
+        let size = device_count.unwrap_or(1).checked_mul(stored.size_bytes());
+        ensure!(size == Some(self.bytes.len()), "its elements have not the size of {stored}'s");
+        Ok(())
+    }
+
+    /// A value of `shape` that has these rows of the array: each a position after `first`, one in the value and a length.
+    pub fn read(&self, shape: &ArrayShape, first: usize, mut rows: Vec<[usize; 3]>) -> Result<Literal> {
+        let stored = ArrayShape::new(self.element_type.unwrap_or(shape.element_type()), shape.dims());
+        let (width, mut bytes) = (stored.element_type().size_bytes(), vec![0; stored.size_bytes()]);
+        rows.dedup_by(|next, row| {
+            let continues = (row[0] + row[2], row[1] + row[2]) == (next[0], next[1]);
+            row[2] += if continues { next[2] } else { 0 };
+            continues
+        });
+        for [from, to, length] in rows.into_iter().filter(|row| row[2] > 0) {
+            self.bytes.read((first + from) * width, &mut bytes[to * width..][..length * width])?;
+        }
+        convert(Literal::from_bytes(stored, &bytes).context("its elements are not valid")?, shape)
     }
 }
 
@@ -55,11 +72,15 @@ fn convert(array: Literal, shape: &ArrayShape) -> Result<Literal> {
 
 /// The arrays in a file, with their names where the format has any. The format is told by content.
 pub fn read(path: &Path) -> Result<Vec<(Option<String>, StoredArray)>> {
-    let bytes = read_bytes(path)?;
-    let arrays = if bytes.starts_with(npy::MAGIC) {
+    let bytes = match std::fs::File::open(path).and_then(|file| Ok((file.metadata()?, file))) {
+        Ok((about, file)) if about.is_file() => Bytes::of_file(file, about.len().try_into()?),
+        _ => read_bytes(path)?.into(),
+    };
+    let start = bytes.first(8).with_context(|| format!("cannot read {}", path.display()))?;
+    let arrays = if start.starts_with(npy::MAGIC) {
         npy::decode(&bytes).map(|array| vec![(None, array)])
-    } else if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"PK\x05\x06") {
-        read_npz(&bytes).context("a damaged .npz file")
+    } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
+        read_npz(&bytes.first(usize::MAX)?).context("a damaged .npz file")
     } else {
         read_safetensors(&bytes)
     };
@@ -72,23 +93,31 @@ fn read_npz(bytes: &[u8]) -> Result<Vec<(Option<String>, StoredArray)>> {
         let (mut file, mut bytes) = (archive.by_index(number)?, Vec::new());
         file.read_to_end(&mut bytes)?;
         let name = String::from_utf8_lossy(file.name_raw()).trim_end_matches(".npy").to_owned();
-        let array = npy::decode(&bytes).with_context(|| format!("`{name}`"))?;
+        let array = npy::decode(&bytes.into()).with_context(|| format!("`{name}`"))?;
         Ok((Some(name), array))
     };
     (0..ZipArchive::new(Cursor::new(bytes))?.len()).map(entry).collect()
 }
 
-fn read_safetensors(bytes: &[u8]) -> Result<Vec<(Option<String>, StoredArray)>> {
-    let file = SafeTensors::deserialize(bytes).context("not a whole .npy, .npz or .safetensors file")?;
-    let entry = |(name, tensor): (&str, safetensors::tensor::TensorView)| {
-        let element_type = element_type_of(tensor.dtype());
-        ensure!(element_type.is_some(), "`{name}` has the packed type {}, which is not supported", tensor.dtype());
-        Ok((
-            Some(name.to_owned()),
-            StoredArray { element_type, dims: tensor.shape().into(), bytes: tensor.data().into() },
-        ))
+fn read_safetensors(bytes: &Bytes) -> Result<Vec<(Option<String>, StoredArray)>> {
+    /// The format's own limit.
+    const MAX_HEADER_BYTES: u64 = 100_000_000;
+    let split = || {
+        let length = Some(u64::from_le_bytes(bytes.first(8).ok()?.try_into().ok()?))
+            .filter(|&it| it <= MAX_HEADER_BYTES)? as usize;
+        let header: Metadata = serde_json::from_slice(&bytes.slice(8..8 + length)?.first(length).ok()?).ok()?;
+        Some((bytes.slice(8 + length..bytes.len()).filter(|data| data.len() == header.data_len())?, header))
     };
-    file.iter().map(entry).collect()
+    let (data, header) = split().context("not a whole .npy, .npz or .safetensors file")?;
+    let entry = |(name, tensor): (String, &safetensors::tensor::TensorInfo)| {
+        let element_type = element_type_of(tensor.dtype);
+        ensure!(element_type.is_some(), "`{name}` has the packed type {}, which is not supported", tensor.dtype);
+        let bytes = data
+            .slice(tensor.data_offsets.0..tensor.data_offsets.1)
+            .with_context(|| format!("`{name}` lies outside the file"))?;
+        Ok((Some(name), StoredArray { element_type, dims: tensor.shape.clone(), bytes }))
+    };
+    header.tensors().into_iter().collect::<std::collections::BTreeMap<_, _>>().into_iter().map(entry).collect()
 }
 
 fn element_type_of(dtype: Dtype) -> Option<ElementType> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use hlo_ir::{ArrayShape, ElementClass, ElementType, Literal};
 
-use super::StoredArray;
+use super::{Bytes, StoredArray};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -25,8 +25,9 @@ const CODES: &[(&str, ElementType)] = &[
     ("c16", ElementType::C128),
 ];
 
-pub fn decode(file: &[u8]) -> Result<StoredArray> {
+pub fn decode(file: &Bytes) -> Result<StoredArray> {
     let (header, data) = split(file).context("the .npy header is cut short or damaged")?;
+    let header = &header;
     let description = field(header, "descr", ['\'', '\'']).context("the .npy header names no plain type")?;
     let code = description.trim_start_matches(['<', '>', '|', '=']);
     let element_type = CODES.iter().find(|it| it.0 == code).map(|it| it.1);
@@ -43,21 +44,25 @@ pub fn decode(file: &[u8]) -> Result<StoredArray> {
     ensure!(data.len() == size_bytes, "the .npy header promises {size_bytes} bytes, but {} follow", data.len());
 
     let column_major = field(header, "fortran_order", [':', ',']).is_some_and(|it| it.contains("True"));
-    let mut bytes = if column_major { to_row_major(data, &dims, width) } else { data.to_vec() };
+    if !column_major && !description.starts_with('>') {
+        return Ok(StoredArray { element_type, dims, bytes: data });
+    }
+    let data = data.first(size_bytes)?;
+    let mut bytes = if column_major { to_row_major(&data, &dims, width) } else { data };
     if description.starts_with('>') {
         bytes.chunks_exact_mut(element_type.map_or(width, |it| it.real_part().size_bytes())).for_each(<[u8]>::reverse);
     }
-    Ok(StoredArray { element_type, dims, bytes })
+    Ok(StoredArray { element_type, dims, bytes: bytes.into() })
 }
 
-fn split(file: &[u8]) -> Option<(&str, &[u8])> {
-    let (length, rest) = match file.strip_prefix(MAGIC)? {
-        [1, _, a, b, rest @ ..] => (u16::from_le_bytes([*a, *b]).into(), rest),
-        [2 | 3, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
+fn split(file: &Bytes) -> Option<(String, Bytes)> {
+    let (start, length) = match file.first(12).ok()?.strip_prefix(MAGIC)? {
+        [1, _, a, b, ..] => (10, u16::from_le_bytes([*a, *b]).into()),
+        [2 | 3, _, a, b, c, d] => (12, u32::from_le_bytes([*a, *b, *c, *d]) as usize),
         _ => return None,
     };
-    let (header, data) = rest.split_at_checked(length as usize)?;
-    Some((std::str::from_utf8(header).ok()?, data))
+    let header = String::from_utf8(file.slice(start..start + length)?.first(length).ok()?).ok()?;
+    Some((header, file.slice(start + length..file.len())?))
 }
 
 /// What stands between `open` and `close` directly after `key`.

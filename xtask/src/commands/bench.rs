@@ -35,9 +35,11 @@ pub struct Bench {
 
 impl Bench {
     pub fn execute(self) -> Result<Status> {
+        self.device.check()?;
         let file = self.input.read_verified()?;
-        let arguments = self.arguments.load(&file, &Arrangement::new(&file.module))?;
+        let arguments = self.arguments.open(&file, &Arrangement::new(&file.module))?;
         let program = self.device.load(file.module)?;
+        let arguments = program.local(arguments)?;
         let mut times = program.time(&arguments, self.repeat as usize)?;
         times.sort();
         let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
@@ -45,7 +47,7 @@ impl Bench {
         let traced = self.profile.then(|| program.trace(&arguments, self.repeat as usize)).transpose()?;
         let profile = traced.map(|(_, runs)| Profile::new(&runs));
 
-        let mut out = std::io::stdout().lock();
+        let mut out = crate::job::stdout();
         if self.json {
             let mut report = serde_json::json!({
                 "compile_seconds": program.compile_time.as_secs_f64(),

@@ -17,7 +17,7 @@ use crate::device::{Device, DeviceFlags, MatmulPrecision};
 use crate::input::Grid;
 use crate::status::Status;
 use crate::suite::{self, Allowances, Case};
-use crate::units;
+use crate::{job, units};
 
 const COLUMNS: [&str; 6] = ["devices", "instructions", "compile", "run", "peak memory", "error"];
 const COLUMN_WIDTHS: [usize; 6] = [7, 14, 8, 8, 11, 7];
@@ -70,20 +70,24 @@ impl E2e {
         self.device.matmul_precision.get_or_insert(MatmulPrecision::Highest);
         let cases = self.cases()?;
         let table = Table { name_width: cases.iter().map(|case| case.name.len()).fold(4, usize::max) };
-        let progress = Progress { total: cases.len(), visible: std::io::stderr().is_terminal() };
+        let progress = Progress { total: cases.len(), visible: std::io::stderr().is_terminal() && job::is_first() };
         table.line("case", &COLUMNS, "verdict")?;
         let (mut status, mut failed) = (Status::Fine, 0);
         for (done, case) in cases.iter().enumerate() {
             progress.show(done, &case.name)?;
             let (verdict, outcome) = self.judge(case);
             progress.clear()?;
+            // The processes may no longer be at the same case.
+            if let (Status::DeviceFailed, Some(_), Err(_)) = (verdict, job::world(), &outcome) {
+                return outcome.map(|_| verdict).with_context(|| case.name.clone());
+            }
             if verdict != Status::Fine || !self.quiet {
                 table.row(&case.name, verdict, &outcome)?;
             }
             failed += usize::from(verdict != Status::Fine);
             status = status.max(verdict);
         }
-        writeln!(std::io::stdout(), "{} passed, {failed} failed", cases.len() - failed)?;
+        writeln!(job::stdout(), "{} passed, {failed} failed", cases.len() - failed)?;
         Ok(status)
     }
 
@@ -179,7 +183,7 @@ impl Table {
 
     fn line(&self, name: &str, cells: &[&str; 6], verdict: &str) -> Result<()> {
         let cells: String = cells.iter().zip(COLUMN_WIDTHS).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-        Ok(writeln!(std::io::stdout(), "{name:0$}{cells}  {verdict}", self.name_width)?)
+        Ok(writeln!(job::stdout(), "{name:0$}{cells}  {verdict}", self.name_width)?)
     }
 }
 

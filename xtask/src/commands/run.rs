@@ -12,6 +12,7 @@ use hlo_proto::Message;
 use crate::arguments::ArgumentFlags;
 use crate::device::DeviceFlags;
 use crate::input::Input;
+use crate::job::{self, Audience};
 use crate::status::Status;
 use crate::{arrays, output, timeline};
 
@@ -45,18 +46,24 @@ enum Format {
 impl Run {
     pub fn execute(self) -> Result<Status> {
         let format = self.output.as_deref().map(Format::of).transpose()?;
+        self.device.check()?;
         let file = self.input.read_verified()?;
         let arrangement = Arrangement::new(&file.module);
-        let arguments = self.arguments.load(&file, &arrangement)?;
+        let arguments = self.arguments.open(&file, &arrangement)?;
         let program = self.device.load(file.module)?;
+        let arguments = program.local(arguments)?;
         let results = match &self.trace {
             Some(path) => {
                 let (results, runs) = program.trace(&arguments, 1)?;
-                output::write_file(path, timeline::to_json(&runs[0]).to_string().as_bytes())?;
+                timeline::write(path, &runs[0])?;
                 results
             }
-            None => program.run(&arguments)?,
+            None => program.run_local(&arguments)?,
         };
+        let results = program.collect(results, Audience::First)?;
+        if !job::is_first() {
+            return Ok(Status::Fine);
+        }
         match self.output.zip(format) {
             Some((path, format)) => output::write_file(&path, &format.encode(results, &arrangement)?)?,
             None => print(&results, &arrangement)?,

@@ -3,6 +3,7 @@
 mod analyze;
 mod arrays;
 mod checking;
+mod processes;
 mod refusals;
 
 use std::io::Write;

@@ -1,6 +1,7 @@
 //! Rewrites that keep a module's meaning and bring it into the forms that a device runs fastest.
 
 mod arg_reduce;
+mod library_layout;
 mod phases;
 mod product;
 mod trip_count;

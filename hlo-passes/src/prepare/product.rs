@@ -11,6 +11,7 @@
 use hlo_analysis::Target;
 use hlo_ir::{BinaryOp, Builder, ElementType, InstructionId, Module, Op, PadDimension, Shape, UnaryOp};
 
+use super::library_layout;
 use crate::fusion::ProductSizes;
 use crate::pass::FunctionPass;
 use crate::{Changed, Context, PassError};
@@ -44,10 +45,17 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
             operands[0] = padded_with_zeros(builder, given[0], &padding);
         }
     }
+    let needs_layout = !target.strided_contractions && sizes.suits_library(target) && (is_native || part.is_some());
+    let arranged =
+        |operands, shape: &Shape| needs_layout.then(|| library_layout::emit(builder, &op, operands, shape))?;
     let Some(part) = part else {
-        return (operands != given).then(|| builder.emit_as(op, &operands, product.shape().clone()));
+        let padded = || (operands != given).then(|| builder.emit_as(op.clone(), &operands, product.shape().clone()));
+        return arranged(operands, product.shape()).or_else(padded);
     };
-    let multiply = |a, b| builder.emit_as(op.clone(), &[a, b], Shape::array(part, product.dims()));
+    let multiply = |a, b| {
+        let shape = Shape::array(part, product.dims());
+        arranged([a, b], &shape).unwrap_or_else(|| builder.emit_as(op.clone(), &[a, b], shape))
+    };
     let result = if ty.is_complex() {
         let parts =
             |operand| [UnaryOp::Real, UnaryOp::Imag].map(|it| builder.convert(builder.unary(it, operand), part));

@@ -10,7 +10,7 @@ use hlo_ir::{Literal, Module, Shape, Signature};
 
 use crate::executor::Recorder;
 use crate::program::{Buffer, Program, sizes};
-use crate::{CustomCalls, Event, InstructionSet, Queues, RuntimeError, World, host};
+use crate::{CustomCalls, Event, InstructionSet, Queues, RuntimeError, World, cuda, host};
 
 /// What runs a module.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,6 +19,8 @@ pub enum DeviceKind {
     /// This machine's cores, shared among any number of devices.
     #[default]
     Host,
+    /// NVIDIA GPUs, one for each device.
+    Cuda,
 }
 
 impl DeviceKind {
@@ -30,6 +32,7 @@ impl DeviceKind {
                 target.native_linear_algebra = cfg!(feature = "faer");
                 target
             }
+            Self::Cuda => Target::h100(),
         }
     }
 }
@@ -46,6 +49,8 @@ pub struct LoadOptions {
     pub instruction_set: Option<InstructionSet>,
     /// Added to each collective between host devices, to see how a program would fare on a slow network.
     pub link_delay: Duration,
+    /// What only GPUs heed.
+    pub cuda: cuda::CudaOptions,
     /// The kernels of custom calls.
     pub custom_calls: CustomCalls,
     /// What `infeed`, `outfeed`, and `send` and `recv` to the host, use. Without, running one of those fails.
@@ -111,6 +116,7 @@ impl Executable {
         let program = Arc::new(Program::new(module, options)?);
         let backend: Arc<dyn Backend> = match options.device {
             DeviceKind::Host => Arc::new(host::HostProgram::new(program.clone(), options)?),
+            DeviceKind::Cuda => Arc::new(cuda::CudaProgram::new(program.clone(), options)?),
         };
         Ok(Self { program, backend, signature: module.entry_signature(), idle: Mutex::default() })
     }

@@ -22,6 +22,7 @@
 //! ```
 
 mod cluster;
+pub mod cuda;
 mod custom_call;
 mod error;
 mod executable;

@@ -1,10 +1,12 @@
 //! Choosing a device, and getting a module ready to run on it.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use gpu_runtime::cuda::{CudaOptions, Inventory};
 use gpu_runtime::{DeviceKind, Event, Executable, InstructionSet, LoadOptions};
 use hlo_analysis::{Distribution, Target};
 use hlo_ir::{Literal, Module};
@@ -45,9 +47,9 @@ enum Vectors {
 #[derive(Args, Clone)]
 #[command(about = None, long_about = None)]
 pub struct DeviceFlags {
-    /// What runs the module
-    #[arg(long, value_enum, default_value_t = Device::Host, help_heading = "Devices")]
-    pub device: Device,
+    /// What runs the module [default: `cuda` if there are enough GPUs, else `host`]
+    #[arg(long, value_enum, help_heading = "Devices")]
+    pub device: Option<Device>,
     /// Whether a GPU may use TF32; other devices never do [default: `highest` when checking, else `default`]
     #[arg(long, value_enum, value_name = "PRECISION", help_heading = "Devices")]
     pub matmul_precision: Option<MatmulPrecision>,
@@ -63,10 +65,35 @@ pub struct DeviceFlags {
     /// Give up when a device or a process has waited this long for another
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = crate::units::parse_seconds, help_heading = "Devices")]
     timeout: Duration,
+    /// Launch each kernel by itself, rather than as part of a CUDA graph
+    #[arg(long, help_heading = "Devices")]
+    no_graphs: bool,
+    #[command(flatten)]
+    pub cache: CacheFlags,
     #[command(flatten)]
     pub passes: Passes,
     #[command(flatten)]
     compile: CompileFlags,
+}
+
+/// Where the work of compiling for GPUs is kept.
+#[derive(Args, Clone)]
+#[command(about = None, long_about = None)]
+pub struct CacheFlags {
+    /// Where CUDA kernels and the choice of algorithms are kept [default: ~/.cache/hlo]
+    #[arg(long, value_name = "FOLDER", env = "HLO_CACHE", help_heading = "Devices")]
+    cache: Option<PathBuf>,
+    /// Neither read nor write that cache
+    #[arg(long, help_heading = "Devices")]
+    pub no_cache: bool,
+}
+
+impl CacheFlags {
+    pub fn options(&self) -> CudaOptions {
+        let mut options = CudaOptions::default();
+        options.cache_folder = self.cache.clone().or(options.cache_folder).filter(|_| !self.no_cache);
+        options
+    }
 }
 
 /// A module that is ready to run.
@@ -89,7 +116,7 @@ enum Runner {
 impl DeviceFlags {
     /// Fails on flags that suit no module, so that many modules need not each report it, and joins the job.
     pub fn check(&self) -> Result<()> {
-        if self.passes.pipeline()?.is_some() && self.device != Device::Reference {
+        if self.passes.pipeline()?.is_some() && self.device != Some(Device::Reference) {
             bail!("--passes and --stage need `--device reference`, since other devices run only scheduled modules");
         }
         job::join(self.timeout)
@@ -101,9 +128,10 @@ impl DeviceFlags {
         let start = Instant::now();
         let global = (!module.config().partitioned).then(|| module.entry_signature());
         let device = match self.device {
-            Device::Host => Some(DeviceKind::Host),
-            Device::Cuda => bail!("this build has no CUDA back end"),
-            Device::Reference => None,
+            None if has_gpus_for(&module) => Some(DeviceKind::Cuda),
+            None | Some(Device::Host) => Some(DeviceKind::Host),
+            Some(Device::Cuda) => Some(DeviceKind::Cuda),
+            Some(Device::Reference) => None,
         };
         if let Some(pipeline) = device.map(|_| Pipeline::for_stage(Stage::Scheduled)).or(self.passes.pipeline()?) {
             self.compile.run(&pipeline, &mut module, device.map_or_else(Target::host, DeviceKind::target))?;
@@ -129,8 +157,19 @@ impl DeviceFlags {
             Vectors::Avx512 => InstructionSet::Avx512,
         });
         options.link_delay = Duration::from_micros(self.link_delay.into());
+        options.cuda = self.cache.options();
+        options.cuda.allow_tf32 = self.matmul_precision != Some(MatmulPrecision::Highest);
+        options.cuda.use_graphs = !self.no_graphs;
         options
     }
+}
+
+fn has_gpus_for(module: &Module) -> bool {
+    // The processes of a job might choose differently. Asking for one GPU first spares most machines a walk through
+    // the module.
+    job::world().is_none()
+        && Inventory::suffices_for(1)
+        && Inventory::suffices_for(module.replica_count().saturating_mul(hlo_analysis::partition_count(module)))
 }
 
 impl Program {

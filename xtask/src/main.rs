@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{analyze, bench, e2e, opt, run};
+use commands::{analyze, bench, devices, e2e, kernels, opt, run};
 use status::Status;
 
 /// Compiles, runs and checks HLO modules.
@@ -39,6 +39,8 @@ enum Command {
     Run(run::Run),
     Opt(opt::Opt),
     Bench(bench::Bench),
+    Devices(devices::Devices),
+    Kernels(kernels::Kernels),
     #[command(subcommand)]
     Analyze(analyze::Analyze),
 }
@@ -48,6 +50,8 @@ fn main() -> ExitCode {
         Command::E2e(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Opt(command) => command.execute(),
+        Command::Devices(command) => command.execute(),
+        Command::Kernels(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Analyze(command) => command.execute(),
     };

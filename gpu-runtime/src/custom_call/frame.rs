@@ -3,6 +3,7 @@
 use hlo_ir::{ArrayShape, NativeElement};
 use smallvec::SmallVec;
 
+use crate::cuda::GpuFrame;
 use crate::program::Callback;
 
 /// The operands, results and options of one custom call on one device.
@@ -16,6 +17,7 @@ pub struct CallFrame<'a> {
     operands: SmallVec<[&'a [u8]; 4]>,
     results: SmallVec<[&'a mut [u8]; 4]>,
     device: usize,
+    gpu: Option<&'a GpuFrame<'a>>,
 }
 
 impl<'a> CallFrame<'a> {
@@ -25,7 +27,17 @@ impl<'a> CallFrame<'a> {
         results: impl Iterator<Item = &'a mut [u8]>,
         device: usize,
     ) -> Self {
-        Self { callback, operands: operands.collect(), results: results.collect(), device }
+        Self { callback, operands: operands.collect(), results: results.collect(), device, gpu: None }
+    }
+
+    pub(crate) fn on_gpu(self, gpu: Option<&'a GpuFrame<'a>>) -> Self {
+        Self { gpu, ..self }
+    }
+
+    /// On a GPU, the stream and the addresses of the arrays. The host cannot see their elements, so the other methods
+    /// then yield empty slices.
+    pub fn gpu(&self) -> Option<&'a GpuFrame<'a>> {
+        self.gpu
     }
 
     /// The device that makes the call, as `replica * partition_count + partition`.

@@ -50,7 +50,8 @@ pub struct CustomCalls {
 impl CustomCalls {
     /// Lets `kernel` run the calls of `target` on devices of this kind, in place of any kernel that did before.
     ///
-    /// It may be called for several devices at once, and must write every element of the results.
+    /// It may be called for several devices at once, and must write every element of the results. On a GPU it queues
+    /// that work on the stream of [`CallFrame::gpu`].
     pub fn register(
         &mut self,
         device: DeviceKind,
@@ -105,7 +106,9 @@ impl Resolver<'_> {
                 match (self.registered.kernels.get(&(self.device, name.clone())), *builtin) {
                     (Some(kernel), _) => Ok(kernel.clone()),
                     #[cfg(feature = "faer")]
-                    (None, Some(hlo_analysis::BuiltinCall::LinearAlgebra(routine))) => {
+                    (None, Some(hlo_analysis::BuiltinCall::LinearAlgebra(routine)))
+                        if self.device == DeviceKind::Host =>
+                    {
                         Ok(Arc::new(move |call| lapack::run(routine, call)))
                     }
                     _ => Err(Unsupported(format!(

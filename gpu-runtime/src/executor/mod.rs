@@ -86,6 +86,11 @@ impl<D> Lane<D> {
     pub fn new(id: usize, device: D) -> Mutex<Self> {
         Mutex::new(Self { id, device, position: None, waiting_since: None, counters: Vec::new() })
     }
+
+    /// The device of a lane that is not running.
+    pub fn device(lane: &mut Mutex<Self>) -> &mut D {
+        &mut lane.get_mut().unwrap_or_else(PoisonError::into_inner).device
+    }
 }
 
 /// One run of a program on this process's devices.

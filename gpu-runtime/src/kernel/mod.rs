@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 pub(crate) use contraction::{Contraction, ContractionAxis};
 pub(crate) use function::{Function, Port};
-pub(crate) use lower::lower;
+pub(crate) use lower::{lower, plain_reducer};
 
 /// A set of a kernel's axes, one bit each.
 pub(crate) type AxisSet = u64;

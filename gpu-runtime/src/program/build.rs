@@ -112,7 +112,13 @@ impl Builder<'_> {
                 let (mut inputs, mut outputs) =
                     (self.buffers(within, instruction.operands()), self.buffers(within, &[id]));
                 let operation = match self.program.memory.add_sizes(module, instruction, &mut inputs, &mut outputs) {
-                    Some(()) => Operation { site: Site::new(module, instruction), work: Work::Copy, inputs, outputs },
+                    Some(()) => Operation {
+                        site: Site::new(module, instruction),
+                        work: Work::Copy,
+                        inputs,
+                        outputs,
+                        product: None,
+                    },
                     None => Operation::new(module, computation, id, inputs, outputs)?,
                 };
                 self.program.operations.push(operation);

@@ -1,17 +1,20 @@
 //! A collective as buffers and groups of devices.
 
 use hlo_analysis::DeviceGroups;
-use hlo_ir::{ArrayShape, CollectiveKind, ElementType, Instruction, Module, Shape};
+use hlo_ir::{ArrayShape, BinaryOp, CollectiveKind, ElementType, GroupMode, Instruction, Module, Shape};
 
 use super::{Buffer, Site};
 use crate::RuntimeError;
 use crate::error::Unsupported;
-use crate::kernel::Function;
+use crate::kernel::{Function, plain_reducer};
 
 pub(crate) struct CollectivePlan {
     pub site: Site,
     pub kind: CollectiveKind,
     pub groups: DeviceGroups,
+    pub group_mode: GroupMode,
+    /// The op of the reducer, if that does nothing but apply one.
+    pub reduction: Option<BinaryOp>,
     /// One for each array that is sent. An all-to-all of a tuple sends the n-th to rank n.
     pub transfers: Vec<Transfer>,
     /// Whether an all-to-all cuts one array, rather than taking one for each rank.
@@ -83,7 +86,17 @@ impl CollectivePlan {
             }
         }
         let tables = arrays.iter().skip(2).filter(|_| is_ragged).map(|&(shape, buffer)| (buffer, shape.element_type()));
-        Ok(Self { site, kind, groups, transfers, is_split: dimension.is_some(), ragged_tables: tables.collect() })
+        let reduction = instruction.called().first().and_then(|&reducer| plain_reducer(&module[reducer]));
+        Ok(Self {
+            site,
+            kind,
+            groups,
+            group_mode: collective.group_mode(),
+            reduction,
+            transfers,
+            is_split: dimension.is_some(),
+            ragged_tables: tables.collect(),
+        })
     }
 
     /// The bytes of the larger of what one device gives and gets.

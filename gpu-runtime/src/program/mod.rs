@@ -19,7 +19,7 @@ pub(crate) use callback::{Callback, Callee};
 pub(crate) use collective::{CollectivePlan, Transfer};
 pub(crate) use memory::{Buffer, MemoryMap};
 pub(crate) use message::{Message, Route};
-pub(crate) use operation::{Fft, Lines, Operation, Sort, Work};
+pub(crate) use operation::{Fft, Lines, Operation, Product, Sort, Work};
 pub(crate) use scatter::{ScatterAxis, ScatterPlan};
 
 pub(crate) use spread::Spread;

@@ -1,6 +1,6 @@
 //! The work that one device does by itself.
 
-use hlo_ir::{ArrayShape, Computation, Dims, ElementType, FftType, InstructionId, Module, Op};
+use hlo_ir::{ArrayShape, Computation, Dims, DotAlgorithm, ElementType, FftType, InstructionId, Module, Op, Precision};
 
 use super::{Buffer, Callback, ScatterPlan, Site};
 use crate::RuntimeError;
@@ -14,6 +14,14 @@ pub(crate) struct Operation {
     pub inputs: Vec<Buffer>,
     /// The leaves of the result.
     pub outputs: Vec<Buffer>,
+    /// Set for a dot or a convolution outside a fusion, which a library may serve in place of the kernel.
+    pub product: Option<Box<Product>>,
+}
+
+pub(crate) struct Product {
+    pub op: Op,
+    /// Those of both operands and of the result.
+    pub shapes: [ArrayShape; 3],
 }
 
 pub(crate) enum Work {
@@ -80,7 +88,7 @@ impl Operation {
             _ => Work::new(module, computation, id),
         };
         let work = work.map_err(|what| site.unsupported(what))?;
-        Ok(Self { site, work, inputs, outputs })
+        Ok(Self { site, work, inputs, outputs, product: Product::new(computation, id).map(Box::new) })
     }
 
     /// The arithmetic of one run, counting a multiplication and an addition apart.
@@ -97,6 +105,32 @@ impl Operation {
             Work::Kernels(kernels) => kernels.iter().map(|kernel| kernel.bytes(|input| self.inputs[input].size)).sum(),
             Work::Scatter(_) => self.inputs[self.outputs.len()..].iter().map(|buffer| 3 * buffer.size).sum(),
             _ => self.inputs.iter().chain(&self.outputs).map(|buffer| buffer.size).sum(),
+        }
+    }
+}
+
+impl Product {
+    fn new(computation: &Computation, id: InstructionId) -> Option<Self> {
+        let instruction = &computation[id];
+        let (Op::Dot(_) | Op::Convolution(_), &[lhs, rhs]) = (instruction.op(), instruction.operands()) else {
+            return None;
+        };
+        Some(Self {
+            op: instruction.op().clone(),
+            shapes: [lhs, rhs, id].map(|it| computation[it].array_shape().clone()),
+        })
+    }
+
+    /// Whether `f32` operands may be rounded to 10 bits of mantissa.
+    pub fn allows_tf32(&self) -> bool {
+        let precision = match &self.op {
+            Op::Dot(dot) => &dot.precision,
+            Op::Convolution(convolution) => &convolution.precision,
+            _ => return false,
+        };
+        match precision.algorithm {
+            DotAlgorithm::Unset => !precision.operands.contains(&Precision::Highest),
+            algorithm => algorithm == DotAlgorithm::Tf32Tf32F32,
         }
     }
 }

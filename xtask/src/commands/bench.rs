@@ -34,10 +34,12 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn execute(self) -> Result<Status> {
+    pub fn execute(mut self) -> Result<Status> {
         self.device.check()?;
         let file = self.input.read_verified()?;
         let arguments = self.arguments.open(&file, &Arrangement::new(&file.module))?;
+        // The time to compile is that of a first run.
+        self.device.cache.no_cache = true;
         let program = self.device.load(file.module)?;
         let arguments = program.local(arguments)?;
         let mut times = program.time(&arguments, self.repeat as usize)?;

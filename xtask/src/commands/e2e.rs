@@ -129,7 +129,7 @@ impl E2e {
         let stored = file.result.clone().filter(|_| self.arguments.are_stored(&file));
         let mut device = self.device.clone();
         // The evaluator cannot be held against itself, but it can be on the compiled module.
-        if stored.is_none() && device.device == Device::Reference && device.passes.pipeline()?.is_none() {
+        if stored.is_none() && device.device == Some(Device::Reference) && device.passes.pipeline()?.is_none() {
             device.passes = Passes::all();
         }
         let program = device.load(file.module.clone())?;

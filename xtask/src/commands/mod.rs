@@ -2,6 +2,8 @@
 
 pub mod analyze;
 pub mod bench;
+pub mod devices;
 pub mod e2e;
+pub mod kernels;
 pub mod opt;
 pub mod run;

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use self::affine::{Affine, Coordinates, Interval};
 use self::output::Output;
+pub(crate) use self::reduction::plain_reducer;
 use self::space::Space;
 use super::graph::Graph;
 use super::scalar::{Value, carrier_of, part_count};

@@ -36,7 +36,7 @@ fn accumulator_type(ty: ElementType) -> ElementType {
 }
 
 /// The op of a reducer that only applies it to its two parameters, and gives the same answer in a wider type.
-fn plain_reducer(reducer: &Computation) -> Option<BinaryOp> {
+pub(crate) fn plain_reducer(reducer: &Computation) -> Option<BinaryOp> {
     use BinaryOp::{Add, And, Maximum, Minimum, Multiply, Or, Xor};
     let root = &reducer[reducer.root()];
     match (root.op(), reducer.parameters()) {

@@ -1,0 +1,108 @@
+//! A compute stream as the executor drives it.
+
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::backend::COMMUNICATORS;
+use super::staging::Staging;
+use super::station::Station;
+use super::step::Step;
+use super::stream::Graph;
+use crate::RuntimeError;
+use crate::executor::Device;
+use crate::program::Buffer;
+
+/// Fewer steps are launched faster one by one.
+const MIN_GRAPH_STEPS: usize = 5;
+
+/// A shorter wait is not worth asking NCCL about.
+const USUAL_WAIT: Duration = Duration::from_millis(10);
+
+pub(super) struct Queue {
+    /// The runs of operations that have been launched, each with its graph from the second time on. The first time
+    /// lets the libraries load and allocate what they need, which they may not during a capture.
+    graphs: FxHashMap<Range<usize>, Option<Graph>>,
+    staging: Staging,
+    is_selector_requested: bool,
+    waiting_since: Option<Instant>,
+    station: Arc<Station>,
+}
+
+impl Queue {
+    pub fn new(station: Arc<Station>) -> Result<Self, RuntimeError> {
+        let memory = &station.cuda.program.memory;
+        let largest_bytes = memory.arguments.iter().chain(&memory.results).map(|it| it.size).max().unwrap_or(0);
+        let staging = Staging::new(station.compute.gpu(), largest_bytes)?;
+        Ok(Self { graphs: FxHashMap::default(), staging, is_selector_requested: false, waiting_since: None, station })
+    }
+
+    /// Readies it for another run after one has failed.
+    pub fn forget_wait(&mut self) {
+        (self.is_selector_requested, self.waiting_since) = (false, None);
+    }
+}
+
+impl Device for Queue {
+    fn launch(&mut self, operations: Range<usize>) -> Result<(), RuntimeError> {
+        let (station, plan) = (&*self.station, &self.station.cuda.plan);
+        let steps = &plan.steps[plan.first_steps[operations.start]..plan.first_steps[operations.end]];
+        // SAFETY: the schedule keeps these steps off the buffers of the collectives that are under way.
+        let run = || unsafe { station.run(steps, &station.compute) };
+        // A custom call may do what a capture forbids, and counts on being called each time.
+        if steps.len() < MIN_GRAPH_STEPS
+            || !station.cuda.use_graphs
+            || steps.iter().any(|it| matches!(it, Step::Callback(_)))
+        {
+            return run();
+        }
+        let graph = match self.graphs.entry(operations) {
+            Entry::Vacant(entry) => return run().map(|()| _ = entry.insert(None)),
+            Entry::Occupied(entry) => match entry.into_mut() {
+                Some(graph) => graph,
+                none => none.insert(station.compute.capture(run)?),
+            },
+        };
+        // SAFETY: as above, and a station's addresses never change.
+        unsafe { station.compute.replay(graph) }
+    }
+
+    fn read_selector(&mut self, buffer: Buffer) -> Result<Option<i32>, RuntimeError> {
+        if !std::mem::replace(&mut self.is_selector_requested, true) {
+            // SAFETY: the buffer lies in the station's memory, and this stream has written it or waited for it.
+            unsafe { self.staging.request(&self.station.compute, self.station.locate(buffer), 0) }?;
+        }
+        if !self.is_idle()? {
+            return Ok(None);
+        }
+        self.is_selector_requested = false;
+        let mut bytes = [0; 4];
+        self.staging.collect(0, &mut bytes[..buffer.size])?;
+        Ok(Some(i32::from_le_bytes(bytes)))
+    }
+
+    fn read(&mut self, buffer: Buffer, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+        // SAFETY: the buffer is an operand of the op that asks, which the schedule keeps from being written.
+        unsafe { self.staging.read(&self.station.compute, self.station.locate(buffer), bytes) }
+    }
+
+    fn write(&mut self, buffer: Buffer, bytes: &[u8]) -> Result<(), RuntimeError> {
+        // SAFETY: the buffer is a result of the op that asks, which nothing else uses meanwhile.
+        unsafe { self.staging.write(&self.station.compute, self.station.locate(buffer), bytes) }
+    }
+
+    fn is_idle(&mut self) -> Result<bool, RuntimeError> {
+        if self.station.compute.is_idle()? {
+            self.waiting_since = None;
+            return Ok(true);
+        }
+        let (since, cuda) = (*self.waiting_since.get_or_insert_with(Instant::now), &self.station.cuda);
+        if !cuda.groups.is_empty() && since.elapsed() > USUAL_WAIT {
+            COMMUNICATORS.check(since, cuda.timeout)?;
+        }
+        Ok(false)
+    }
+}

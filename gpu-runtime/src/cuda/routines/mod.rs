@@ -1,0 +1,117 @@
+//! Dots and convolutions through cuBLASLt and cuDNN.
+
+mod convolution;
+mod epilogue;
+mod matmul;
+mod tuner;
+
+use std::fmt::Debug;
+use std::sync::OnceLock;
+
+use cudarc::cublaslt::sys::cublasLtHandle_t;
+use cudarc::cudnn::sys::cudnnHandle_t;
+use hlo_ir::ElementType;
+
+pub(super) use self::tuner::Tuner;
+use super::library::{CublasLt, Cudnn, Owned, owned};
+use super::step::WORKSPACE;
+use super::{DeviceSlice, GpuStream};
+use crate::RuntimeError;
+use crate::program::Buffer;
+
+/// A library call that is ready for any device.
+pub(super) trait Call: Send + Sync {
+    fn workspace_bytes(&self) -> usize;
+
+    /// # Safety
+    /// The buffers must be where `locate` says, and free of other streams' use until the call is done.
+    unsafe fn launch(&self, context: Context, locate: &dyn Fn(Buffer) -> DeviceSlice) -> Result<(), RuntimeError>;
+}
+
+/// A problem that a library can solve in several ways. Its `Debug` form says all that decides which is best.
+trait Routine: Debug + Send + Sync + 'static {
+    type Algorithm: Copy + Send + Sync;
+
+    /// The name and the version of the library, or `None` if it is missing.
+    fn library() -> Option<String>;
+
+    fn product_count(&self) -> usize;
+
+    /// The algorithms that apply, the most promising first, each with the workspace that it needs.
+    fn algorithms(&self, context: Context) -> Result<Vec<(Self::Algorithm, usize)>, RuntimeError>;
+
+    /// # Safety
+    /// `arrays` must be the result and then the operands, and as for [`Call::launch`].
+    unsafe fn launch(
+        &self,
+        context: Context,
+        algorithm: Self::Algorithm,
+        arrays: &[DeviceSlice],
+        workspace: DeviceSlice,
+    ) -> Result<(), RuntimeError>;
+}
+
+struct Chosen<R: Routine> {
+    routine: R,
+    algorithm: R::Algorithm,
+    buffers: Vec<Buffer>,
+    workspace_bytes: usize,
+}
+
+impl<R: Routine> Call for Chosen<R> {
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+
+    unsafe fn launch(&self, context: Context, locate: &dyn Fn(Buffer) -> DeviceSlice) -> Result<(), RuntimeError> {
+        let arrays: Vec<_> = self.buffers.iter().map(|&buffer| locate(buffer)).collect();
+        let workspace = locate(Buffer { region: WORKSPACE, offset: 0, size: self.workspace_bytes });
+        // SAFETY: as the caller promises.
+        unsafe { self.routine.launch(context, self.algorithm, &arrays, workspace) }
+    }
+}
+
+/// The libraries' handles for one stream, each made at its first use.
+#[derive(Default)]
+pub(super) struct Handles {
+    cublas: OnceLock<Owned<cublasLtHandle_t>>,
+    cudnn: OnceLock<Owned<cudnnHandle_t>>,
+}
+
+/// A stream and its handles. The stream's GPU must be bound.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub stream: &'a GpuStream,
+    pub handles: &'a Handles,
+}
+
+impl Context<'_> {
+    fn cublas(self) -> Result<cublasLtHandle_t, RuntimeError> {
+        if let Some(handle) = self.handles.cublas.get() {
+            return Ok(handle.0);
+        }
+        // SAFETY: the handle is destroyed once.
+        let handle = unsafe { owned!(CublasLt.cublasLtCreate(), cublasLtDestroy) };
+        Ok(self.handles.cublas.get_or_init(|| handle).0)
+    }
+
+    fn cudnn(self) -> Result<cudnnHandle_t, RuntimeError> {
+        if let Some(handle) = self.handles.cudnn.get() {
+            return Ok(handle.0);
+        }
+        // SAFETY: the handle is destroyed once, and is only ever used with this stream.
+        unsafe {
+            let handle = owned!(Cudnn.cudnnCreate(), cudnnDestroy);
+            Cudnn::get()?.cudnnSetStream(handle.0, self.stream.as_raw().cast())?;
+            Ok(self.handles.cudnn.get_or_init(|| handle).0)
+        }
+    }
+}
+
+/// The factors 1 and 0, in the type that both libraries want for data of `ty`.
+fn one_and_zero(ty: ElementType) -> [*const std::ffi::c_void; 2] {
+    match ty {
+        ElementType::F64 => [&1f64, &0f64].map(|it| std::ptr::from_ref(it).cast()),
+        _ => [&1f32, &0f32].map(|it| std::ptr::from_ref(it).cast()),
+    }
+}

@@ -1,0 +1,129 @@
+//! One device's memory and streams.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use smallvec::SmallVec;
+
+use super::backend::CudaProgram;
+use super::routines::{Context, Handles};
+use super::step::{Argument, Launch, Step};
+use super::{DeviceMemory, DeviceSlice, GpuEvent, GpuStream};
+use crate::RuntimeError;
+use crate::program::Buffer;
+
+pub(super) struct Station {
+    /// The device's flattened id.
+    pub id: usize,
+    position: usize,
+    /// Arguments, results, the arena and both workspaces. It is dropped first, which waits for the streams.
+    _memory: DeviceMemory,
+    regions: [DeviceSlice; 4],
+    handles: Handles,
+    pub compute: GpuStream,
+    pub communication: GpuStream,
+    /// One pair for each collective.
+    pub events: Vec<CollectiveEvents>,
+    pub cuda: Arc<CudaProgram>,
+}
+
+pub(super) struct CollectiveEvents {
+    /// Where the compute stream has written the operands.
+    pub ready: GpuEvent,
+    /// Where the communication stream has written the results.
+    pub done: GpuEvent,
+    /// Whether the compute stream has yet to be told to wait for that.
+    pub is_pending: AtomicBool,
+}
+
+impl Station {
+    pub fn new(cuda: Arc<CudaProgram>, position: usize) -> Result<Self, RuntimeError> {
+        let (id, gpu) = cuda.placement.devices()[position];
+        let (own_bytes, [for_steps, for_collectives]) =
+            (cuda.program.memory.region_bytes[Buffer::DEVICE], cuda.plan.workspace_bytes());
+        let memory = gpu.allocate(own_bytes + for_steps + for_collectives)?;
+        let part = |offset, size| memory.slice().part(offset, size);
+        let regions = [
+            part(0, own_bytes),
+            cuda.residents[position].constants.slice(),
+            part(own_bytes, for_steps),
+            part(own_bytes + for_steps, for_collectives),
+        ];
+        let pair = |_| {
+            Ok(CollectiveEvents { ready: GpuEvent::new(gpu)?, done: GpuEvent::new(gpu)?, is_pending: false.into() })
+        };
+        let events = cuda.program.collectives.iter().map(pair).collect::<Result<_, RuntimeError>>()?;
+        // A collective that queued behind a large kernel would hold up its peers too.
+        let (compute, communication) = (GpuStream::new(gpu)?, GpuStream::with_priority(gpu, -1)?);
+        Ok(Self {
+            id,
+            position,
+            _memory: memory,
+            regions,
+            handles: Handles::default(),
+            compute,
+            communication,
+            events,
+            cuda,
+        })
+    }
+
+    pub fn locate(&self, buffer: Buffer) -> DeviceSlice {
+        self.regions[buffer.region].part(buffer.offset, buffer.size)
+    }
+
+    /// Queues `steps` on one of this station's streams. Library calls go only to the compute stream.
+    ///
+    /// # Safety
+    /// The other stream must leave their buffers alone until they are done.
+    pub unsafe fn run(&self, steps: &[Step], stream: &GpuStream) -> Result<(), RuntimeError> {
+        let (driver, raw, partition_count) =
+            (stream.gpu().bind()?, stream.as_raw().cast(), self.cuda.program.partition_count);
+        for step in steps {
+            // SAFETY: as the caller promises, and each kernel was written for the sizes of its buffers.
+            unsafe {
+                let set = |buffer: Buffer, value: usize| {
+                    driver.cuMemsetD32Async(self.locate(buffer).address, value as u32, 1, raw)
+                };
+                match *step {
+                    Step::Launch(Launch { kernel, blocks, threads, ref arguments }) => {
+                        let value = |argument: &Argument| match *argument {
+                            Argument::Buffer(buffer) => self.locate(buffer).address,
+                            Argument::Number(number) => number,
+                        };
+                        let mut values: SmallVec<[u64; 16]> = arguments.iter().map(value).collect();
+                        let mut pointers: SmallVec<[_; 16]> =
+                            values.iter_mut().map(|it| std::ptr::from_mut(it).cast()).collect();
+                        let function = self.cuda.residents[self.position].functions.get(kernel);
+                        driver.cuLaunchKernel(
+                            function,
+                            blocks,
+                            1,
+                            1,
+                            threads,
+                            1,
+                            1,
+                            0,
+                            raw,
+                            pointers.as_mut_ptr(),
+                            null_mut(),
+                        )?;
+                    }
+                    Step::Copy { source, target } => stream.copy(self.locate(target), self.locate(source))?,
+                    Step::Zero(target) => stream.fill(self.locate(target), 0)?,
+                    Step::ReplicaId(target) => set(target, self.id / partition_count)?,
+                    Step::PartitionId(target) => set(target, self.id % partition_count)?,
+                    Step::Callback(number) => {
+                        let (callback, kernel) = &self.cuda.custom_calls[&number];
+                        super::callback::run(self, kernel, callback, &self.cuda.program.operations[number].site)?;
+                    }
+                    Step::Library(ref call) => {
+                        call.launch(Context { stream: &self.compute, handles: &self.handles }, &|it| self.locate(it))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! `hlo devices`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Args;
+use gpu_runtime::InstructionSet;
+use gpu_runtime::cuda::Inventory;
+
+use crate::status::Status;
+use crate::units;
+
+/// Say which devices and libraries were found, and how to get those that were not
+#[derive(Args)]
+pub struct Devices {}
+
+impl Devices {
+    pub fn execute(self) -> Result<Status> {
+        let (mut out, Inventory { gpus, libraries, .. }) = (std::io::stdout().lock(), Inventory::take());
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        writeln!(out, "host    {cores} cores, {} vectors", InstructionSet::detect().name())?;
+        match gpus {
+            Ok(gpus) if !gpus.is_empty() => {
+                for (ordinal, gpu) in gpus.iter().enumerate() {
+                    writeln!(
+                        out,
+                        "gpu {ordinal:<3} {}, sm_{}, {}",
+                        gpu.name,
+                        gpu.architecture,
+                        units::size(gpu.memory_bytes)
+                    )?;
+                }
+            }
+            Err(error) if libraries[0].found.is_ok() => writeln!(out, "gpu     none: {error}")?,
+            _ => writeln!(out, "gpu     none")?,
+        }
+        writeln!(out)?;
+        for library in libraries {
+            match library.found {
+                Ok((path, (major, minor))) => {
+                    writeln!(out, "found   {} {major}.{minor}: {}", library.name, path.display())?
+                }
+                Err(error) => writeln!(out, "lacking {error}; {} needs it", library.purpose)?,
+            }
+        }
+        Ok(Status::Fine)
+    }
+}

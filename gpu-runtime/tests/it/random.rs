@@ -8,7 +8,7 @@ use hlo_ir::ElementType;
 
 use crate::{compiled, load, with_threads};
 
-fn seeds(count: u64) -> Range<u64> {
+pub fn seeds(count: u64) -> Range<u64> {
     let chosen = std::env::var("HLO_SEEDS").ok().and_then(|it| {
         let (first, end) = it.split_once("..")?;
         Some(first.parse().ok()?..end.parse().ok()?)
@@ -37,7 +37,7 @@ fn check(count: u64, shape: &ProgramOptions) {
 }
 
 /// Arrays of many tiles.
-fn large() -> ProgramOptions {
+pub fn large() -> ProgramOptions {
     use ElementType::{Bf16, F32, F64, Pred, S8, S32};
     ProgramOptions {
         element_limit: 40_000,

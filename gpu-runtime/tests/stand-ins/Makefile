@@ -1,0 +1,20 @@
+# Builds the stand-ins for NVIDIA's libraries: make OUT=FOLDER CUDA_INCLUDE=FOLDER, both absolute.
+#
+# They are one library under five names, so that all share the same GPUs.
+
+NAMES := libcuda.so.1 libnvrtc.so.13 libnccl.so.2 libcublasLt.so.13 libcudnn.so.9
+LIBRARY := $(OUT)/libstand-ins.so
+CXXFLAGS := -std=c++20 -O1 -fPIC -Wall -Werror -isystem $(CUDA_INCLUDE)
+CXXFLAGS += -DSOURCE_FOLDER='"$(CURDIR)"' -DLIBRARY_PATH='"$(LIBRARY)"'
+
+all: $(addprefix $(OUT)/,$(NAMES))
+
+$(addprefix $(OUT)/,$(NAMES)): $(LIBRARY)
+	ln -sf $(notdir $<) $@
+
+$(LIBRARY): $(patsubst %.cpp,$(OUT)/%.o,$(wildcard *.cpp))
+	$(CXX) -shared $^ -ldl -o $@
+
+$(OUT)/%.o: %.cpp gpu.h
+	@mkdir -p $(OUT)
+	$(CXX) $(CXXFLAGS) -c $< -o $@

@@ -5,9 +5,13 @@
 NAMES := libcuda.so.1 libnvrtc.so.13 libnccl.so.2 libcublasLt.so.13 libcudnn.so.9
 LIBRARY := $(OUT)/libstand-ins.so
 CXXFLAGS := -std=c++20 -O1 -fPIC -Wall -Werror -isystem $(CUDA_INCLUDE)
-CXXFLAGS += -DSOURCE_FOLDER='"$(CURDIR)"' -DLIBRARY_PATH='"$(LIBRARY)"'
+CXXFLAGS += -DOUT_FOLDER='"$(OUT)"'
 
-all: $(addprefix $(OUT)/,$(NAMES))
+all: $(addprefix $(OUT)/,$(NAMES) kernel.h)
+
+$(OUT)/kernel.h: kernel.h
+	@mkdir -p $(OUT)
+	cp $< $@
 
 $(addprefix $(OUT)/,$(NAMES)): $(LIBRARY)
 	ln -sf $(notdir $<) $@

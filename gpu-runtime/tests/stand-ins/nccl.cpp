@@ -3,6 +3,8 @@
 // A call is two pieces of work on its stream: *arriving*, which reads its source, and *leaving*, which writes its
 // destination once every party has arrived. Leaving takes the other parties' streams only as far as their arrival.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -158,6 +160,8 @@ Status ncclGroupEnd() {
 Status ncclGetUniqueId(UniqueId* id) {
   Clique* clique = new Clique;
   *id = {};
+  const pid_t process = getpid();
+  memcpy(id->bytes + sizeof clique, &process, sizeof process);
   return memcpy(id->bytes, &clique, sizeof clique), SUCCESS;
 }
 
@@ -165,6 +169,8 @@ Status ncclCommInitRank(Communicator** communicator, int size, UniqueId id, int 
   LOCKED;
   Clique* clique;
   memcpy(&clique, id.bytes, sizeof clique);
+  const pid_t process = getpid();
+  require(!memcmp(id.bytes + sizeof clique, &process, sizeof process), "a group that spans processes is not modelled");
   if (rank < 2 && setting("SWAP_RANKS", 0)) rank = 1 - rank;
   auto& devices = clique->devices;
   if (devices.empty()) devices.assign(size, -1), note("connect");

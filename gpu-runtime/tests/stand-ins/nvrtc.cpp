@@ -60,7 +60,7 @@ int nvrtcCompileProgram(Program* program, int, const char* const*) {
   // A GPU faults on an unaligned access. These traps stand for that, and for arithmetic that C leaves undefined.
   const std::string command = "cd '" + folder + "' && g++ -std=c++17 -O0 -w -pipe -fPIC -shared -fno-exceptions -nostdlib"
                               " -fsanitize=alignment,bounds,shift-exponent,integer-divide-by-zero -fsanitize-undefined-trap-on-error"
-                              " -include '" SOURCE_FOLDER "/kernel.h' kernels.cpp '" LIBRARY_PATH "' -lgcc -o kernels.so 2>log";
+                              " -include '" OUT_FOLDER "/kernel.h' kernels.cpp '" OUT_FOLDER "/libstand-ins.so' -lgcc -o kernels.so 2>log";
   const bool failed = system(command.c_str());
   const std::string library = contents(folder + "/kernels.so");
   const uint64_t size = library.size();

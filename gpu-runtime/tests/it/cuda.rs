@@ -5,9 +5,10 @@ use std::time::Duration;
 use gpu_runtime::cuda::{
     AllGatherThunk, CollectiveThunk, Communicators, Gpu, GpuStream, KernelSources, Participant, Placement,
 };
-use gpu_runtime::{DeviceKind, Executable, LoadOptions};
-use hlo_analysis::testing::{ProgramOptions, RandomProgram};
-use hlo_ir::{Literal, Module, parse_module};
+use gpu_runtime::{DeviceKind, Executable, LoadOptions, Port, Queues};
+use hlo_analysis::testing::{Family, ProgramOptions, RandomProgram};
+use hlo_ir::{ElementType, Literal, Module, parse_module};
+use hlo_passes::{CompileOptions, compile};
 
 use crate::random::{large, seeds};
 use crate::{compiled, load};
@@ -72,11 +73,33 @@ fn only_large_arrays_get_wide_indices() {
     }
 }
 
+/// Compiles for GPUs, with even the smallest products going to the libraries.
+fn compiled_for_libraries(module: &Module) -> Module {
+    let (mut module, mut options) = (module.clone(), CompileOptions::new(DeviceKind::Cuda.target()));
+    (options.target.matmul_min_products, options.verify_each) = (1, true);
+    compile(&mut module, &options).unwrap_or_else(|error| panic!("{}: {error}", module.name()));
+    module
+}
+
+fn products() -> ProgramOptions {
+    let (families, element_types) =
+        (vec![Family::Dot, Family::Convolution], vec![ElementType::F32, ElementType::Bf16, ElementType::C64]);
+    ProgramOptions { families, element_types, element_limit: 1000, zero_sizes: false, ..Default::default() }
+}
+
+#[test]
+fn arranging_products_for_the_libraries_keeps_their_results() {
+    for seed in seeds(100) {
+        let program = RandomProgram::new(seed, &products());
+        program.assert_same_results(&compiled_for_libraries(&program.module));
+    }
+}
+
 /// Each program runs twice, the second time as graphs.
 fn check(count: u64, shape: &ProgramOptions) {
     for seed in seeds(count) {
         let program = RandomProgram::new(seed, shape);
-        let module = compiled(&program.module, &on_gpus());
+        let module = compiled_for_libraries(&program.module);
         let runs = Executable::load(&module, &on_gpus())
             .and_then(|it| Ok([it.run(&program.arguments)?, it.run(&program.arguments)?]));
         let checked = runs
@@ -96,6 +119,12 @@ fn small_programs_match_the_evaluator() {
 #[ignore = "needs a GPU"]
 fn large_arrays_match_the_evaluator() {
     check(30, &large());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn products_match_the_evaluator() {
+    check(40, &products());
 }
 
 #[test]
@@ -164,4 +193,30 @@ fn a_custom_call_gets_the_stream_and_its_arrays() {
     });
     let results = load(&parse_module(text).unwrap(), &options).run(&[vec!["u8[3] {1,2,3}".parse().unwrap()]]);
     assert_eq!(results.unwrap()[0].bytes(), [6, 4, 2]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn values_come_and_go_through_queues() {
+    let text = "ENTRY main {
+        t = token[] after-all()  fed = (s32[2], token[]) infeed(t)
+        x = s32[2] get-tuple-element(fed), index=0  next = token[] get-tuple-element(fed), index=1
+        y = s32[2] multiply(x, x)  ROOT out = token[] outfeed(y, next), outfeed_shape=s32[2]
+    }";
+    let (mut options, queues) = (on_gpus(), Queues::new());
+    options.queues = Some(queues.clone());
+    queues.push(0, Port::Feed, "s32[2] {3,4}".parse().unwrap());
+    load(&parse_module(text).unwrap(), &options).run(&[vec![]]).unwrap();
+    assert_eq!(queues.try_pop(0, Port::Feed), "s32[2] {9,16}".parse().ok());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_hidden_state_of_rng_goes_on_from_run_to_run() {
+    let module = parse_module("ENTRY main { ROOT state = u64[2] rng-get-and-update-state(), delta=5 }").unwrap();
+    let [on_host, on_gpu] = [LoadOptions::default(), on_gpus()].map(|options| {
+        let executable = load(&module, &options);
+        [(); 2].map(|()| executable.run(&[vec![]]).unwrap())
+    });
+    assert!(on_gpu == on_host && on_gpu[0] != on_gpu[1]);
 }

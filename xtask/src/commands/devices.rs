@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Args;
-use gpu_runtime::InstructionSet;
 use gpu_runtime::cuda::Inventory;
+use gpu_runtime::{InstructionSet, World};
 
 use crate::status::Status;
 use crate::units;
@@ -42,6 +42,10 @@ impl Devices {
                 }
                 Err(error) => writeln!(out, "lacking {error}; {} needs it", library.purpose)?,
             }
+        }
+        match World::library_version() {
+            Ok(version) => writeln!(out, "found   MPI: {version}")?,
+            Err(error) => writeln!(out, "lacking {error}; a job of several processes needs it")?,
         }
         Ok(Status::Fine)
     }

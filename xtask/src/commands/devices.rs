@@ -40,12 +40,14 @@ impl Devices {
                 Ok((path, (major, minor))) => {
                     writeln!(out, "found   {} {major}.{minor}: {}", library.name, path.display())?
                 }
-                Err(error) => writeln!(out, "lacking {error}; {} needs it", library.purpose)?,
+                Err(error) => {
+                    writeln!(out, "lacking {}, which {} needs\n        {error}", library.name, library.purpose)?
+                }
             }
         }
         match World::library_version() {
             Ok(version) => writeln!(out, "found   MPI: {version}")?,
-            Err(error) => writeln!(out, "lacking {error}; a job of several processes needs it")?,
+            Err(error) => writeln!(out, "lacking MPI, which a job of several processes needs\n        {error}")?,
         }
         Ok(Status::Fine)
     }

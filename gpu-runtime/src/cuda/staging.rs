@@ -22,12 +22,8 @@ impl Staging {
         let (half_bytes, released) =
             (largest_bytes.clamp(64 << 10, MAX_HALF_BYTES), [GpuEvent::new(gpu)?, GpuEvent::new(gpu)?]);
         // SAFETY: the memory is freed once, which waits for the GPU.
-        Ok(Self {
-            memory: unsafe { owned!(Driver.cuMemHostAlloc(2 * half_bytes, 0), cuMemFreeHost) },
-            half_bytes,
-            released,
-            next: 0,
-        })
+        let memory = unsafe { owned!(Driver.cuMemHostAlloc(2 * half_bytes, 0), cuMemFreeHost) };
+        Ok(Self { memory, half_bytes, released, next: 0 })
     }
 
     fn half(&self, number: usize) -> *mut u8 {

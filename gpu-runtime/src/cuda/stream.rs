@@ -36,10 +36,8 @@ impl GpuStream {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         gpu.bind()?;
         // SAFETY: the stream is destroyed once, and the driver lets its work finish.
-        Ok(Self {
-            gpu,
-            handle: unsafe { owned!(Driver.cuStreamCreateWithPriority(flags, priority), cuStreamDestroy_v2) },
-        })
+        let handle = unsafe { owned!(Driver.cuStreamCreateWithPriority(flags, priority), cuStreamDestroy_v2) };
+        Ok(Self { gpu, handle })
     }
 
     /// The GPU that it runs on.

@@ -53,7 +53,10 @@ pub(super) fn import(module: &mut Module, context: &Context) -> Result<Changed, 
         } else if count > 1 {
             refuse_partition_ids(module)?;
         }
-        module.ids().into_iter().for_each(|id| dissolve_domains(&mut module[id]));
+        if module.ids().into_iter().fold(Changed::No, |it, id| it | dissolve_domains(&mut module[id])) == Changed::Yes {
+            // The verifier sees the shardings of domains only now that they are those of instructions.
+            hlo_ir::verify(module).map_err(PassError::InvalidInput)?;
+        }
         let mut is_imported = vec![false; module.id_bound()];
         if let Some(grids) = (count > 1).then(|| super::grids_of(module)).flatten() {
             let mut importer = Importer::new(module, &grids, context);
@@ -131,7 +134,8 @@ fn source_of(computation: &Computation, mut id: InstructionId, index: &[usize]) 
 }
 
 /// Turns each sharding domain into a barrier, with a constraint on either side that has a sharding.
-fn dissolve_domains(computation: &mut Computation) {
+fn dissolve_domains(computation: &mut Computation) -> Changed {
+    let bound = computation.id_bound();
     for id in computation.ids() {
         let Op::Domain(domain) = computation[id].op() else { continue };
         let sides = [&domain.operand_side, &domain.user_side].map(|it| ShardingDomain::of(&**it).cloned());
@@ -147,6 +151,7 @@ fn dissolve_domains(computation: &mut Computation) {
         }
         computation.replace(id, value);
     }
+    Changed::from(computation.id_bound() > bound)
 }
 
 /// Drops the annotations of a computation that is not partitioned: a reducer, say, or any where there is one device.

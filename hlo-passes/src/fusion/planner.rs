@@ -229,6 +229,9 @@ impl<'a> Planner<'a> {
         let max_row = self.target.max_row_elements;
         let may_revisit =
             |runs: &Runs| runs.folded_count() <= if runs.are_rows() { max_row } else { max_row / COLUMN_FRACTION };
+        if role == Role::Reduction && !self.fits_block(id, &self.plan.groups[number]) {
+            return false;
+        }
         let is_lone_transpose =
             matches!(&self.plan.groups[number].members[..], [only] if self.is_written_through(only.id));
         let group = &mut self.plan.groups[number];
@@ -286,6 +289,17 @@ impl<'a> Planner<'a> {
         }
         std::iter::once(access).chain(accesses[1..].iter().cloned()).for_each(|access| self.join(id, number, access));
         true
+    }
+
+    /// Whether a kernel with the axes of the reduce `id` can write the block of `group`, if that has one, by strides.
+    fn fits_block(&self, id: InstructionId, group: &Group) -> bool {
+        let (reduce, root) = (&self.computation[id], &self.computation[group.outputs[0]]);
+        let (Op::Reduce { dimensions }, true) = (reduce.op(), group.is_assembly) else { return true };
+        let block = root.operand(usize::from(*root.op() == Op::DynamicUpdateSlice));
+        let is_whole = self.element_count(block) == self.element_count(reduce.operand(0));
+        let dims = self.computation[reduce.operand(0)].dims().iter().enumerate();
+        let walked: Vec<_> = dims.filter(|(it, _)| is_whole || !dimensions.contains(it)).map(|it| *it.1).collect();
+        only_splits_and_joins(&walked, self.computation[block].dims())
     }
 
     /// Whether `id` is a transposition that a matrix routine can write through at full speed.

@@ -127,7 +127,13 @@ impl<'a> Lowering<'a> {
                 stores.push(Store { access, value });
             }
         }
-        Ok(self.space.assemble(self.graph, self.reductions, stores))
+        let kernel = self.space.assemble(self.graph, self.reductions, stores);
+        if kernel.stores.iter().filter_map(|it| it.access.offset).any(|offset| kernel.varies[offset.index()] != 0) {
+            return Err(
+                Unsupported("a fusion whose reductions do not line up with the block that it writes".into()).into()
+            );
+        }
+        Ok(kernel)
     }
 
     /// The element of the array `id` at `at`.

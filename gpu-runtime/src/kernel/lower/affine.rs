@@ -6,6 +6,9 @@ use smallvec::{SmallVec, smallvec};
 use super::{Interrupt, Lowered, Lowering};
 use crate::kernel::{Carrier, Linear, NodeId, NodeKind};
 
+/// How many times wider than its array the interval of a position may be when it is divided.
+const MAX_SLACK: i128 = 4;
+
 /// An index into each dimension of an array.
 pub(super) type Coordinates = Vec<Affine>;
 
@@ -89,6 +92,21 @@ impl Lowering<'_> {
             let (a, b) = (least.saturating_mul(factor.into()), greatest.saturating_mul(factor.into()));
             Interval(sum.0.saturating_add(a.min(b)), sum.1.saturating_add(a.max(b)))
         })
+    }
+
+    /// `position`, which only at discarded points lies outside `0..count`, with an interval of about that size.
+    ///
+    /// The interval of a remainder is much wider than its values. Dividing such an index again and again would widen
+    /// it each time, until the factors overflow.
+    pub fn narrowed(&mut self, position: Affine, count: usize) -> Affine {
+        let Interval(least, greatest) = self.interval(&position);
+        let is_loose = greatest.saturating_sub(least) > MAX_SLACK * count as i128;
+        if !is_loose || position.terms.iter().all(|term| matches!(term.0, Variable::Axis(_))) {
+            return position;
+        }
+        let node = self.materialize(&position);
+        let limited = self.graph.clamp(node, 0, count as i64 - 1);
+        self.bounded(limited, count - 1)
     }
 
     /// The coordinates in an array with these `dims` of a row-major `position`.

@@ -107,7 +107,10 @@ impl Lowering<'_> {
                     (source_count, source_end) = (source_count * source_dims[source_end], source_end + 1);
                 }
             }
-            let position = Affine::linearize(&at[start..end], &dims[start..end]);
+            let mut position = Affine::linearize(&at[start..end], &dims[start..end]);
+            if source_end - source.len() > 1 {
+                position = self.narrowed(position, count);
+            }
             source.extend(self.delinearize(position, &source_dims[source.len()..source_end])?);
             start = end;
         }

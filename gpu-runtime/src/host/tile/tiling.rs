@@ -31,9 +31,12 @@ impl Tiling {
     pub fn choose(kernel: &Kernel) -> Self {
         let mut order: Extents = (0..kernel.axes.len()).collect();
         let mut direction = FoldDirection::WithinRows;
+        let last_reduced = kernel.axes.iter().rposition(|axis| axis.reduced);
+        let may_be_innermost =
+            |&axis: &usize| !keeps_order(kernel) || !kernel.axes[axis].reduced || Some(axis) == last_reduced;
+        let candidates = (0..kernel.axes.len()).rev().filter(may_be_innermost);
         if !kernel.reductions.is_empty()
-            && let Some(innermost) =
-                order.iter().rev().copied().min_by(|&a, &b| inner_cost(kernel, a).total_cmp(&inner_cost(kernel, b)))
+            && let Some(innermost) = candidates.min_by(|&a, &b| inner_cost(kernel, a).total_cmp(&inner_cost(kernel, b)))
         {
             let reduced = kernel.axes[innermost].reduced;
             order.sort_by_key(|&axis| (kernel.axes[axis].reduced == reduced, axis == innermost));
@@ -77,7 +80,7 @@ impl Tiling {
             if self.direction == FoldDirection::AcrossRows {
                 budget = budget.max(kernel.count(kernel.reduced_axes()) * VECTOR_ELEMENTS);
             }
-        } else if let Some(axis) = transposed_axis(kernel, innermost) {
+        } else if let Some(axis) = transposed_axis(kernel, innermost).filter(|_| !keeps_order(kernel)) {
             self.extents[axis] = extent_within(kernel.axes[axis].size, TRANSPOSED_EXTENT, VECTOR_ELEMENTS);
             budget = budget.max(self.extents[axis] * TRANSPOSED_EXTENT / 2);
         }
@@ -85,6 +88,7 @@ impl Tiling {
         let mut sequence: Extents = self.order.iter().rev().copied().collect();
         if let Some((largest, _)) =
             accesses(kernel).max_by_key(|&(_, varies)| kernel.count(varies)).filter(|(it, _)| it.offset.is_none())
+            && !keeps_order(kernel)
         {
             sequence[1..].sort_by_key(|&axis| largest.address.strides[axis].unsigned_abs().wrapping_sub(1));
         }
@@ -105,6 +109,13 @@ impl Tiling {
             }
         }
     }
+}
+
+/// Whether tiles must take the reduced axes in row-major order, since a combiner may not commute.
+///
+/// HLO leaves the order open, but JAX's derivative of a max-pool counts on the first of equal elements to win.
+fn keeps_order(kernel: &Kernel) -> bool {
+    kernel.reductions.iter().any(|it| it.combiner.as_fold().is_none())
 }
 
 /// An extent of about `room` for an axis of `size`, which divides it if that is possible.

@@ -108,6 +108,8 @@ impl Emitter<'_> {
     }
 
     /// Folds `length` rows of `count` elements by combining one half of them with the other, again and again.
+    ///
+    /// Unless the combiner is known to commute, the halves are the even and the odd rows, so that the order is kept.
     fn halve(
         &mut self,
         reduction: &Reduction,
@@ -122,13 +124,28 @@ impl Emitter<'_> {
         while length > 1 {
             odd_rows.extend((length % 2 == 1).then(|| from_row(&rows, length - 1)));
             length /= 2;
-            let second_half = from_row(&rows, length);
-            rows = self.apply(&reduction.combiner, &[rows, second_half].concat(), length * count)?;
+            let halves = if length == 1 || reduction.combiner.as_fold().is_some() {
+                [from_row(&rows, 0), from_row(&rows, length)].concat()
+            } else {
+                let starts = [from_row(&rows, 0), from_row(&rows, 1)].concat();
+                starts.into_iter().map(|start| self.every_other_row(start, length, count)).collect()
+            };
+            rows = self.apply(&reduction.combiner, &halves, length * count)?;
         }
         for row in odd_rows.into_iter().rev() {
             rows = self.apply(&reduction.combiner, &[rows, row].concat(), count)?;
         }
         let axes = self.kernel.parallel_axes() & self.tile_axes;
         Ok(rows.into_iter().map(|row| Value { axes, invariant: false, ..row }).collect())
+    }
+
+    /// A new register with `length` rows of `count` elements, which lie two rows apart from `start` on.
+    fn every_other_row(&mut self, start: Value, length: usize, count: usize) -> Value {
+        let place = self.register_of(length * count * start.width);
+        let rows = Stride { size: length, source: 2 * count as isize, target: count as isize, index: 0 };
+        let columns = Stride { size: count, source: 1, target: 1, index: 0 };
+        let strides = [rows, columns].into_iter().filter(|it| it.size > 1).collect();
+        self.push(false, move_step(place, start.into(), strides, self.set));
+        Value { place, axes: FLAT, invariant: false, ..start }
     }
 }

@@ -11,6 +11,11 @@ const REDUCERS: &str = "
     max { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = f32[] maximum(a, b) }
     less { a = f32[] parameter(0)  b = f32[] parameter(1)  i = s32[] parameter(2)  j = s32[] parameter(3)
            ROOT r = pred[] compare(a, b), direction=LT }
+    first_greatest {
+      a = f32[] parameter(0)  x = f32[] parameter(1)  b = f32[] parameter(2)  y = f32[] parameter(3)
+      stays = pred[] compare(a, b), direction=GE  key = f32[] select(stays, a, b)  value = f32[] select(stays, x, y)
+      ROOT r = (f32[], f32[]) tuple(key, value)
+    }
     argmax {
       a = f32[] parameter(0)  i = s32[] parameter(1)  b = f32[] parameter(2)  j = s32[] parameter(3)
       gt = pred[] compare(a, b), direction=GT  nan = pred[] compare(a, a), direction=NE  wins = pred[] or(gt, nan)
@@ -229,4 +234,61 @@ fn an_update_may_decide_its_own_place() {
         "x = s32[9] parameter(0)  y = f32[] parameter(1)  size = f32[] abs(y)  start = s32[] convert(size)
          update = s32[1] reshape(start)  ROOT z = s32[9] dynamic-update-slice(x, update, start)",
     );
+}
+
+#[test]
+fn a_reshaped_reduction_lands_in_its_block() {
+    let sums = "x = f32[6,5,8] parameter(0)  r = f32[6,8] reduce(x, zero), dimensions={1}, to_apply=add";
+    let centred = "x = f32[6,8] parameter(0)  m = f32[6] reduce(x, lowest), dimensions={1}, to_apply=max
+                   b = f32[6,8] broadcast(m), dimensions={0}  r = f32[6,8] subtract(x, b)";
+    for (source, [rows, columns]) in [sums, centred].into_iter().flat_map(|it| [(it, [8, 6]), (it, [12, 4])]) {
+        let block = format!("{source}  u = f32[{rows},{columns}] reshape(r)");
+        check(&format!("{block}  ROOT p = f32[{},{}] pad(u, zero), padding=1_0x2_1", rows + 1, columns + 3));
+        check(&format!(
+            "{block}  y = f32[20,9] parameter(1)  i = s32[] parameter(2)
+             ROOT z = f32[20,9] dynamic-update-slice(y, u, i, i)"
+        ));
+    }
+}
+
+#[test]
+fn a_long_chain_of_shuffles_keeps_its_indices_small() {
+    let shuffle = |it| {
+        format!("t{it} = f32[35,6] transpose(v{it}), dimensions={{1,0}}  v{} = f32[6,35] reshape(t{it})\n", it + 1)
+    };
+    check(&format!("v0 = f32[6,35] parameter(0)\n{}", (0..40).map(shuffle).collect::<String>()));
+}
+
+#[test]
+fn the_first_of_equal_elements_wins_a_reduction() {
+    check(
+        "k = f32[30,30,5] parameter(0)  x = f32[30,30,5] parameter(1)
+         ROOT r = (f32[14,14,5], f32[14,14,5]) reduce-window(k, x, lowest, zero), window={size=3x3x1 stride=2x2x1},
+             to_apply=first_greatest",
+    );
+    for (dims, folded, kept) in
+        [("3,70001", "1", "3"), ("301,70", "0", "70"), ("90,3,41", "0,2", "3"), ("41,90,2", "0,1", "2")]
+    {
+        check(&format!(
+            "k = f32[{dims}] parameter(0)  x = f32[{dims}] parameter(1)
+             ROOT r = (f32[{kept}], f32[{kept}]) reduce(k, x, lowest, zero), dimensions={{{folded}}}, to_apply=first_greatest"
+        ));
+    }
+    check(
+        "a = f32[70,90] parameter(0)  b = f32[70,90] parameter(1)
+         k = f32[90,70] transpose(a), dimensions={1,0}  x = f32[90,70] transpose(b), dimensions={1,0}
+         ROOT r = (f32[], f32[]) reduce(k, x, lowest, zero), dimensions={0,1}, to_apply=first_greatest",
+    );
+}
+
+#[test]
+fn padding_that_a_convolution_skips_takes_no_memory() {
+    for (window, length) in
+        [("stride=1000000000 lhs_dilate=1000000000", 39), ("pad=1000000000_1000000000 rhs_dilate=1000000000", 40)]
+    {
+        check(&format!(
+            "x = f32[4,40,16] parameter(0)  w = f32[3,16,16] parameter(1)
+             ROOT y = f32[4,{length},16] convolution(x, w), window={{size=3 {window}}}, dim_labels=b0f_0io->b0f"
+        ));
+    }
 }

@@ -59,8 +59,8 @@ impl Role {
 /// A dot or a convolution as a batch of matrix products.
 #[derive(Clone, Copy)]
 pub(crate) struct ProductSizes {
-    batch: usize,
-    pub(super) rows: usize,
+    pub batch: usize,
+    pub rows: usize,
     pub(super) columns: usize,
     pub depth: usize,
 }

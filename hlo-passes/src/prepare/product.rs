@@ -9,7 +9,7 @@
 //! ```
 
 use hlo_analysis::Target;
-use hlo_ir::{BinaryOp, Builder, ElementType, InstructionId, Module, Op, PadDimension, Shape, UnaryOp};
+use hlo_ir::{BinaryOp, Builder, Convolution, ElementType, InstructionId, Module, Op, PadDimension, Shape, UnaryOp};
 
 use super::library_layout;
 use crate::fusion::ProductSizes;
@@ -17,6 +17,9 @@ use crate::pass::FunctionPass;
 use crate::{Changed, Context, PassError};
 
 pub(crate) const PRODUCT_CANONICALIZER: FunctionPass = FunctionPass("product-canonicalizer", canonicalize);
+
+/// How many times larger than what a convolution reads its padded input may be.
+const MAX_PADDING_GROWTH: f64 = 16.0;
 
 fn canonicalize(module: &mut Module, context: &Context) -> Result<Changed, PassError> {
     let is_product = |op: &Op| matches!(op, Op::Dot(_) | Op::Convolution(_));
@@ -33,7 +36,9 @@ fn rewrite(builder: &Builder, id: InstructionId, target: &Target) -> Option<Inst
     let part = part.filter(|_| !is_native && sizes.suits_library(target));
 
     let (mut op, mut operands) = (product.op().clone(), given);
-    if let (Op::Convolution(convolution), true) = (&mut op, target.strided_contractions) {
+    if let (Op::Convolution(convolution), true) = (&mut op, target.strided_contractions)
+        && is_worth_padding(convolution, &builder.dims(given[0]), sizes)
+    {
         let none = PadDimension { low: 0, high: 0, interior: 0 };
         let mut padding = vec![none; builder.rank(given[0])];
         for (window, &dimension) in convolution.window.iter_mut().zip(&convolution.dimensions.input_spatial) {
@@ -88,6 +93,18 @@ fn computing_type(types @ [lhs, rhs, result]: [ElementType; 3], depth: usize) ->
         .into_iter()
         .find(|(bits, _)| fits && bound <= 1 << bits)
         .map(|it| it.1)
+}
+
+/// Whether the padded input is of a size with the input or with all the windows. Long strides may skip nearly all of it.
+fn is_worth_padding(convolution: &Convolution, input_dims: &[usize], sizes: ProductSizes) -> bool {
+    let input_count: f64 = input_dims.iter().map(|&it| it as f64).product();
+    let growth = convolution.window.iter().zip(&convolution.dimensions.input_spatial).map(|(window, &dimension)| {
+        let size = input_dims[dimension] as f64;
+        ((size - 1.0) * window.base_dilation as f64 + 1.0 + window.padding_low as f64 + window.padding_high as f64)
+            / size
+    });
+    let window_count = sizes.batch as f64 * sizes.rows as f64 * sizes.depth as f64;
+    input_count * growth.product::<f64>() <= MAX_PADDING_GROWTH * input_count.max(window_count)
 }
 
 /// A convolution and the gradient of its kernel pad alike, and share the result.

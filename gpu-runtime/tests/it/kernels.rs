@@ -292,3 +292,13 @@ fn padding_that_a_convolution_skips_takes_no_memory() {
         ));
     }
 }
+
+#[test]
+fn padding_does_not_overwrite_what_is_reduced_for_its_middle() {
+    check(
+        "x = f32[4,6] parameter(0)  y = f32[4,6] negate(x)  held = f32[4,6] opt-barrier(y)
+         s = f32[4] reduce(held, zero), dimensions={1}, to_apply=add  c = f32[4,1] reshape(s)
+         p = f32[4,6] pad(c, zero), padding=0_0x2_3  q = f32[4,6] opt-barrier(p)
+         ROOT r = f32[6,4] transpose(q), dimensions={1,0}",
+    );
+}

@@ -116,7 +116,9 @@ pub fn may_share_operand(
                 Op::Reduce { .. } => !fused[user].operands()[fused[user].operands().len() / 2..].contains(&value),
                 _ => false,
             };
-            flows_elementwise(fused, fused.parameters()[position], is_end)
+            // These write block after block, so an early one would destroy what a later one reduces.
+            let writes_blocks = matches!(fused[fused.root()].op(), Op::Pad { .. } | Op::Concatenate { .. });
+            !writes_blocks && flows_elementwise(fused, fused.parameters()[position], is_end)
         }
         Op::Copy | Op::Map => false,
         op => op.is_elementwise(),

@@ -105,6 +105,13 @@ impl Resolver<'_> {
             Callee::Target { name, builtin } => {
                 match (self.registered.kernels.get(&(self.device, name.clone())), *builtin) {
                     (Some(kernel), _) => Ok(kernel.clone()),
+                    // These mark where an array's memory is handed to other custom calls, and back.
+                    (None, _)
+                        if matches!(&**name, "Pin" | "Unpin") && callback.aliases == [Some(0)]
+                            || name == "CreateBuffer" =>
+                    {
+                        Ok(Arc::new(|_| Ok(())))
+                    }
                     #[cfg(feature = "faer")]
                     (None, Some(hlo_analysis::BuiltinCall::LinearAlgebra(routine)))
                         if self.device == DeviceKind::Host =>
@@ -112,7 +119,7 @@ impl Resolver<'_> {
                         Ok(Arc::new(move |call| lapack::run(routine, call)))
                     }
                     _ => Err(Unsupported(format!(
-                        "the custom call `{}`, for which no kernel is registered,",
+                        "the custom call `{}` without a registered kernel",
                         name.escape_debug()
                     ))),
                 }

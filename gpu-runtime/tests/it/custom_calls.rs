@@ -53,7 +53,7 @@ fn a_missing_or_failing_kernel_is_an_error_that_names_it() {
     let error = |options: &LoadOptions| {
         Executable::load(&module, options).and_then(|it| it.run(&[vec![]])).unwrap_err().to_string()
     };
-    assert!(error(&options).contains("the custom call `mine`, for which no kernel is registered"));
+    assert!(error(&options).contains("the custom call `mine` without a registered kernel"));
     options.custom_calls.register(DeviceKind::Host, "mine", |call| call.result::<i32>(0).map(drop));
     assert_eq!(error(&options), "custom-call `y` failed: the kernel takes result 0 for s32, but it is f32[2]");
     options.custom_calls.register(DeviceKind::Host, "mine", |_| panic!("on purpose"));
@@ -168,4 +168,18 @@ fn dynamic_sizes_come_in_and_go_out() {
             evaluate(&module, &arguments).unwrap()
         );
     }
+}
+
+#[test]
+fn a_kernel_works_on_a_pinned_buffer() {
+    let text = r#"ENTRY main {
+        x = f32[2] parameter(0)
+        pinned = b(f32[2]) custom-call(x), custom_call_target="Pin", output_to_operand_aliasing={{}: (0, {})}
+        flipped = b(f32[2]) custom-call(pinned), custom_call_target="flip", output_to_operand_aliasing={{}: (0, {})}
+        ROOT y = f32[2] custom-call(flipped), custom_call_target="Unpin", output_to_operand_aliasing={{}: (0, {})}
+    }"#;
+    let mut options = LoadOptions::default();
+    options.custom_calls.register(DeviceKind::Host, "flip", |call| call.result::<f32>(0).map(<[f32]>::reverse));
+    let results = load(&parse_module(text).unwrap(), &options).run(&[vec![floats(&[1.0, 2.0])]]).unwrap();
+    assert_eq!(results[0].as_slice::<f32>().unwrap(), [2.0, 1.0]);
 }

@@ -61,6 +61,7 @@ expanders! {
     "map-inliner" Op::Map => scalar_program::map,
     "ragged_dot_rewriter" Op::RaggedDot(_) => product::ragged_dot,
     "scaled-dot-rewriter" Op::ScaledDot(_) => product::scaled_dot,
+    "sparse-convolution-expander" Op::Convolution(_) => product::sparse_convolution,
     "rng-expander" Op::Rng { .. } => random::rng,
     "rng-bit-generator-expander" Op::RngBitGenerator { .. } => random::bit_generator,
     "scan-expander" Op::Scan { .. } => scan::expand,
@@ -83,7 +84,8 @@ impl Pass for Expand {
 
     fn run(&self, module: &mut Module, context: &Context) -> Result<Changed, PassError> {
         simplify::keeping_result_layout(module, |module| {
-            let mut changed = simplify::decompose_bitcasts(module) | wrappers::unwrap(module);
+            let mut changed =
+                simplify::decompose_bitcasts(module) | wrappers::unwrap(module) | random::order_draws(module);
             changed |= simplify::inline_calls(module, Inlining::Everything);
             changed |= dynamic::pad(module)?;
             Ok(changed | expand(module, context, EXPANDERS)?)

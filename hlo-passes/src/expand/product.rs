@@ -1,6 +1,6 @@
-//! Ragged and scaled dots, as plain ones.
+//! Ragged and scaled dots and sparse convolutions, as plain ones.
 
-use hlo_ir::{BinaryOp, Builder, Dims, Dot, ElementType, InstructionId, Op, Shape};
+use hlo_ir::{BinaryOp, Builder, Dims, Dot, ElementType, InstructionId, Op, Shape, Sparsity};
 
 use super::{Site, working_type};
 use crate::PassError;
@@ -73,4 +73,43 @@ pub(super) fn ragged_dot(b: &Builder<'_>, site: &Site<'_>) -> Result<Option<Inst
         vec![lhs, rhs, sizes, end, result]
     });
     Ok(Some(state[4]))
+}
+
+pub(super) fn sparse_convolution(b: &Builder<'_>, site: &Site<'_>) -> Result<Option<InstructionId>, PassError> {
+    let Op::Convolution(convolution) = site.op() else { return Ok(None) };
+    if convolution.sparsity == [None; 2] {
+        return Ok(None);
+    }
+    let operands =
+        [0, 1].map(|side| convolution.sparsity[side].map_or(site.operand(side), |it| dense(b, site.operand(side), it)));
+    let mut plain = convolution.clone();
+    plain.sparsity = [None; 2];
+    Ok(Some(b.emit_as(Op::Convolution(plain), &operands, site.shape().clone())))
+}
+
+/// Puts each stored value at its place within its block. `stride` blocks are interleaved.
+fn dense(b: &Builder<'_>, sparse: InstructionId, sparsity: Sparsity) -> InstructionId {
+    let Sparsity { non_zero_count, block_size, dimension: d, stride } = sparsity;
+    let (values, places) = (b.element(sparse, 0), b.convert(b.element(sparse, 1), S64));
+    let dims = b.dims(values);
+    let blocks = dims[d] / non_zero_count;
+    let runs = blocks.div_ceil(stride);
+    let with = |middle: &[usize]| [&dims[..d], middle, &dims[d + 1..]].concat();
+    let (stored, grid) = (with(&[runs, stride, non_zero_count]), with(&[runs, block_size, stride]));
+    let whole = with(&[runs * stride * non_zero_count]);
+    let spread = |array, number: usize| {
+        let growth = |(&want, have): (&usize, usize)| hlo_ir::PadDimension {
+            high: want as i64 - have as i64,
+            ..Default::default()
+        };
+        let array =
+            b.reshape(b.pad(array, -1, &whole.iter().zip(b.dims(array)).map(growth).collect::<Vec<_>>()), &stored);
+        let one = b.reshape(b.slice_along(array, d + 2, number..number + 1), &with(&[runs, stride]));
+        b.broadcast(one, &grid, &super::others(grid.len(), &[d + 1]))
+    };
+    let placed = |dense, number| {
+        b.select(b.eq(spread(places, number), b.iota(S64, &grid, d + 1)), spread(values, number), dense)
+    };
+    let dense = (0..non_zero_count).fold(b.full(b.element_type(values), &grid, 0), placed);
+    b.slice_along(b.reshape(dense, &with(&[runs * block_size * stride])), d, 0..blocks * block_size)
 }

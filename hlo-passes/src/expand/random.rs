@@ -6,12 +6,12 @@
 use std::f64::consts::TAU;
 
 use hlo_ir::{
-    ArrayShape, BinaryOp, Builder, Dims, ElementClass, ElementType, InstructionId, Op, RngAlgorithm, RngDistribution,
-    Shape, SliceDimension, UnaryOp,
+    ArrayShape, BinaryOp, Builder, Dims, ElementClass, ElementType, InstructionId, Module, Op, RngAlgorithm,
+    RngDistribution, Shape, SliceDimension, UnaryOp,
 };
 
 use super::{Site, positions};
-use crate::PassError;
+use crate::{Changed, PassError};
 use ElementType::{F64, U32, U64};
 
 pub(super) fn bit_generator(b: &Builder<'_>, site: &Site<'_>) -> Result<Option<InstructionId>, PassError> {
@@ -37,11 +37,33 @@ pub(super) fn bit_generator(b: &Builder<'_>, site: &Site<'_>) -> Result<Option<I
     Ok(Some(if site.shape().is_tuple() { b.tuple(&[b.reshape(next, &b.dims(state)), bits]) } else { bits }))
 }
 
+/// Fixes the order of all that draws on the hidden state, so that the values don't depend on later passes.
+pub(super) fn order_draws(module: &mut Module) -> Changed {
+    let is_draw = |op: &Op| matches!(op, Op::Rng { .. } | Op::RngGetAndUpdateState { .. });
+    if !module.iter().any(|(_, it)| it.iter().any(|(_, it)| is_draw(it.op()))) {
+        return Changed::No;
+    }
+    let (mut draws_within, mut changed) = (vec![false; module.id_bound()], Changed::No);
+    for id in module.post_order() {
+        let computation = &mut module[id];
+        let mut draws = computation.post_order();
+        draws.retain(|&it| {
+            is_draw(computation[it].op()) || computation[it].called().iter().any(|it| draws_within[it.index()])
+        });
+        draws_within[id.index()] = !draws.is_empty();
+        draws.windows(2).for_each(|pair| computation.add_control_edge(pair[0], pair[1]));
+        changed |= Changed::from(draws.len() > 1);
+    }
+    changed
+}
+
 /// Each element draws one Philox block, at a counter that the device keeps from run to run.
 pub(super) fn rng(b: &Builder<'_>, site: &Site<'_>) -> Result<Option<InstructionId>, PassError> {
     let Op::Rng { distribution } = *site.op() else { return Ok(None) };
     let (ty, delta) = (site.element_type(), site.array_shape().element_count() as i64);
-    let state = scalars(b, b.emit_as(Op::RngGetAndUpdateState { delta }, &[], Shape::array(U64, [2])));
+    let draw = b.emit_as(Op::RngGetAndUpdateState { delta }, &[], Shape::array(U64, [2]));
+    b.computation_mut().move_control_edges(site.id, draw, draw);
+    let state = scalars(b, draw);
     let block = philox(b, b.scalar(U64, 0), wide_sum(b, [state[0], state[1]], positions(b, U64, site.dims())));
     let [low_bits, high_bits] = [0, 2].map(|it| joined(b, block[it], block[it + 1]));
     let (first, second) = (site.operand(0), site.operand(1));

@@ -61,7 +61,8 @@ fn rng_draws_anew_each_time() {
             "a = {ty}[] constant(-3)  b = {ty}[] constant(40)
             x = {ty}[5,7] rng(a, b), distribution=rng_{distribution}
             y = {ty}[9] rng(a, b), distribution=rng_{distribution}
-            ROOT r = tuple(x, y)"
+            state = u64[2] rng-get-and-update-state(), delta=3
+            ROOT r = tuple(state, y, x)"
         );
         check_expansion(&module("", &entry), 1e-12);
     }
@@ -229,4 +230,18 @@ fn permutes_in_place_become_permutes_of_slices() {
     assert!(!expanded.to_text().contains(" slice_sizes"));
     let arguments = [0, 1, 2].map(|seed| arguments(&module, seed));
     assert_eq!(evaluate(&expanded, &arguments).unwrap(), evaluate(&module, &arguments).unwrap());
+}
+
+#[test]
+fn sparse_convolutions() {
+    for (sparsity, dense) in
+        [("2x4 dimension=0 stride=1", 12), ("1x3 dimension=0 stride=2", 18), ("2x4 dimension=0 stride=2", 12)]
+    {
+        let entry = format!(
+            "x = f32[3,{dense}] parameter(0)  values = f32[6,5] parameter(1)  places = s32[6,5] parameter(2)
+            packed = tuple(values, places)
+            ROOT y = f32[3,5] convolution(x, packed), dim_labels=bf_io->bf, sparsity_config={{rhs={{sparsity={sparsity}}}}}"
+        );
+        assert!(!check_expansion(&module("", &entry), 1e-6).to_text().contains("sparsity"));
+    }
 }

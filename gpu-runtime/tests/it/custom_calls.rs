@@ -82,7 +82,8 @@ fn assert_as_evaluated(module: &Module, arguments: Vec<Literal>, error: f64) {
 fn check_routine(body: &str, diagonal: f64, error: f64) {
     let module = parse_module(&format!("ENTRY main {{ {body} }}")).unwrap();
     let arguments = module.entry().parameters().iter().map(|&it| matrices(module.entry()[it].array_shape(), diagonal));
-    assert_as_evaluated(&module, arguments.collect(), error);
+    // The expansions work in the element type, and singular vectors magnify its rounding.
+    assert_as_evaluated(&module, arguments.collect(), if cfg!(feature = "faer") { error } else { 50.0 * error });
 }
 
 #[test]

@@ -43,3 +43,21 @@ pub use replication::{Axis, Replication, ReplicationAnalysis, ReplicationError, 
 mod sharding;
 
 pub use sharding::{Distribution, ShardingError, ShardingRule, Shardy, ShardyValue, leaf_sharding, partition_count};
+
+mod awkward;
+mod divergence;
+mod explanation;
+mod graph;
+mod hazards;
+mod runs;
+
+pub use awkward::ArgumentStyle;
+pub use divergence::{Version, first_difference, forget_result};
+pub use explanation::{
+    ArrayTiling, BufferRow, CollectiveChange, CollectiveRow, Explanation, Finding, FindingKind, MemoryUse,
+    ProgramStages, TimelineSpan, describe_sharding,
+};
+pub use graph::to_dot;
+pub use hazards::{Hazard, Severity, find_hazards};
+pub use runs::Certainty;
+pub use sharding::looks_partitioned;

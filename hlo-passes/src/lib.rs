@@ -5,12 +5,14 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod collectives;
 mod compile;
 mod copies;
 mod domains;
 mod error;
 mod expand;
+mod explain;
 mod fusion;
 mod layout;
 mod pass;
@@ -22,10 +24,12 @@ mod sharding;
 mod simplify;
 mod spmd;
 
+pub use check::{CheckError, Fault, Runner, Trial, adopt_partitioning, xla_dump_steps};
 pub use collectives::AsyncCollectiveCreator;
 pub use compile::{CompileOptions, Stage, compile};
 pub use domains::{DomainCreator, DomainEdge, DomainIsolator, DomainRemover, DomainVerifier, ShardingDomainCreator};
 pub use error::PassError;
+pub use explain::{Explainer, ShardingTrace, TracedValue, resize_mesh};
 pub use pass::{Changed, Context, Pass};
 pub use pipeline::{PassReport, Pipeline, Report};
 pub use schedule::LatencyHidingScheduler;

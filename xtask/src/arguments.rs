@@ -29,6 +29,16 @@ impl ArgumentFlags {
         self.files.is_empty() && self.seed.is_none() && file.arguments.is_some()
     }
 
+    /// Whether there are arguments that are not made up.
+    pub fn are_given(&self, file: &ModuleFile) -> bool {
+        !self.files.is_empty() || self.are_stored(file)
+    }
+
+    /// The seed for those that are.
+    pub fn seed(&self) -> u64 {
+        self.seed.unwrap_or(0)
+    }
+
     /// Each device's arguments.
     pub fn load(&self, file: &ModuleFile, arrangement: &Arrangement) -> Result<Vec<Vec<Literal>>> {
         self.open(file, arrangement)?.into_local(0..arrangement.device_count().unwrap_or(1), None)

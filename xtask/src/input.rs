@@ -38,6 +38,8 @@ impl Input {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Check {
     Nothing,
+    /// Nothing, but its devices are settled as for a run.
+    Unverified,
     /// It must be valid on some devices that the grid allows.
     Valid,
     /// It must be valid on the devices that it will run on.
@@ -58,6 +60,10 @@ pub struct Grid {
     /// The module's shapes are already those of one partition
     #[arg(long, help_heading = "Devices")]
     partitioned: bool,
+    /// Whether a module that XLA seems to have partitioned is taken to be so.
+    #[arg(skip)]
+    #[serde(skip)]
+    recognises_xla: bool,
 }
 
 impl Grid {
@@ -67,7 +73,13 @@ impl Grid {
             replicas: self.replicas.or(fallback.replicas),
             partitions: self.partitions.or(fallback.partitions),
             partitioned: self.partitioned || fallback.partitioned,
+            recognises_xla: self.recognises_xla,
         }
+    }
+
+    /// This grid, for a command that is often given XLA's output.
+    pub fn recognising_xla(self) -> Self {
+        Self { recognises_xla: true, ..self }
     }
 
     /// The module in `path`, for this grid.
@@ -87,14 +99,16 @@ impl Grid {
             "{}: {replicas} replicas of {partitions} partitions are not from 1 to {DEVICE_LIMIT} devices",
             path.display()
         );
-        if check == Check::Runnable {
+        if matches!(check, Check::Runnable | Check::Unverified) {
+            let is_cut = self.recognises_xla && partitions > 1 && hlo_analysis::looks_partitioned(&file.module);
             let config = file.module.config_mut();
+            config.partitioned |= is_cut;
             config.replica_count.get_or_insert(1);
             if config.partitioned || partitions > 1 {
                 config.partition_count.get_or_insert(partitions);
             }
         }
-        if check != Check::Nothing {
+        if matches!(check, Check::Valid | Check::Runnable) {
             hlo_ir::verify(&file.module).map_err(|error| error.in_file(&name, &bytes)).context(name)?;
         }
         Ok(file)

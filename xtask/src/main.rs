@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{analyze, bench, devices, e2e, kernels, opt, run};
+use commands::{analyze, bench, check, devices, e2e, explain, graph, kernels, opt, run};
 use status::Status;
 
 /// Compiles, runs and checks HLO modules.
@@ -41,6 +41,9 @@ enum Command {
     Bench(bench::Bench),
     Devices(devices::Devices),
     Kernels(kernels::Kernels),
+    Explain(explain::Explain),
+    Check(check::Check),
+    Graph(graph::Graph),
     #[command(subcommand)]
     Analyze(analyze::Analyze),
 }
@@ -53,6 +56,9 @@ fn main() -> ExitCode {
         Command::Devices(command) => command.execute(),
         Command::Kernels(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Explain(command) => command.execute(),
+        Command::Check(command) => command.execute(),
+        Command::Graph(command) => command.execute(),
         Command::Analyze(command) => command.execute(),
     };
     outcome.and_then(|status| job::leave().map(|()| status)).unwrap_or_else(|error| report(&error)).into()

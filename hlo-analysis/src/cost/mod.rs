@@ -7,6 +7,7 @@ mod traffic;
 use hlo_ir::{Computation, ComputationId, Instruction, InstructionId, Module, Op, Shape};
 
 pub use estimate::Estimate;
+pub(crate) use estimate::Span;
 pub use speeds::{Link, Speeds};
 pub use traffic::Traffic;
 

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use hlo_ir::{
-    ArrayShape, BinaryOp, Builder, Collective, CollectiveKind, Computation, Dims, ElementType, Instruction,
-    InstructionId, Literal, Module, Op, ReplicaGroups, Sharding,
+    ArrayShape, BinaryOp, Builder, Collective, CollectiveKind, Computation, ComputationId, Dims, ElementType,
+    Instruction, InstructionId, Literal, Module, Op, ReplicaGroups, Sharding,
 };
 
 use super::{EvaluationError, Result};
@@ -36,11 +36,21 @@ pub(super) fn on_every_partition(module: &Module) -> Result<Option<Module>> {
     if module.config().partitioned || !module.iter().any(|(_, computation)| has_border(computation)) {
         return Ok(None);
     }
-    let (shardy, mut module) = (Shardy::of(module), module.clone());
+    Ok(Some(cross_borders(module)?.0))
+}
+
+pub(crate) fn leaves_region(instruction: &Instruction) -> bool {
+    matches!(border(instruction), Some((Border::Leave, _)))
+}
+
+/// The program of each partition, with the value that now stands for each instruction that left a region.
+#[allow(clippy::type_complexity, reason = "a place and what stood there")]
+pub(crate) fn cross_borders(module: &Module) -> Result<(Module, Vec<(ComputationId, InstructionId, Instruction)>)> {
+    let (shardy, mut module, mut exits) = (Shardy::of(module), module.clone(), Vec::new());
     module.config_mut().partition_count = Some(partition_count(&module));
     module.config_mut().partitioned = true;
-    for id in module.ids() {
-        module.edit(id, |computation, module| {
+    for owner in module.ids() {
+        module.edit(owner, |computation, module| {
             computation.set_schedule(None);
             // Users first, since entering a region reads the sharding of an operand that may itself be a border.
             for id in computation.post_order().into_iter().rev() {
@@ -50,13 +60,16 @@ pub(super) fn on_every_partition(module: &Module) -> Result<Option<Module>> {
                         cross(&Builder::new(computation, module), &instruction, border, shardy.as_ref())
                     });
                     let crossed = crossed.map_err(|it| EvaluationError::failed(&instruction, it.to_string()))?;
+                    // The value itself may be another border, which is yet to be replaced.
+                    let crossed = Builder::new(computation, module).emit(Op::OptBarrier, &[crossed]);
                     computation.replace(id, crossed);
+                    exits.extend(leaves_region(&instruction).then_some((owner, crossed, instruction)));
                 }
             }
             Ok::<(), EvaluationError>(())
         })?;
     }
-    Ok(Some(module))
+    Ok((module, exits))
 }
 
 fn cross(

@@ -37,6 +37,7 @@ use hlo_ir::{Computation, InstructionId, Literal, Module};
 pub use dynamic::strip_padding;
 pub use error::EvaluationError;
 use machine::{Device, Run};
+pub(crate) use manual::{cross_borders, leaves_region};
 
 type Result<T, E = EvaluationError> = std::result::Result<T, E>;
 

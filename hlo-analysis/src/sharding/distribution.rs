@@ -19,7 +19,17 @@ pub struct Distribution {
 impl Distribution {
     /// The distribution that the `partitioned` module expects, where `global` was its signature before.
     pub fn new(global: Signature, partitioned: &Module) -> Result<Self, ShardingError> {
-        let (config, partition_count) = (partitioned.config(), partitioned.partition_count());
+        let (config, count) = (partitioned.config(), partitioned.partition_count());
+        Self::of_shardings(global, &config.parameter_shardings, config.output_sharding.as_ref(), count)
+    }
+
+    /// The distribution under these shardings. A value without one is replicated.
+    pub fn of_shardings(
+        global: Signature,
+        parameters: &[Sharding],
+        result: Option<&Sharding>,
+        partition_count: usize,
+    ) -> Result<Self, ShardingError> {
         let replicated = Sharding::from(ShardingKind::Replicated);
         let of_value = |(shape, sharding): (&Shape, Option<&Sharding>)| {
             let of_leaf = |(number, leaf): (usize, &Shape)| {
@@ -28,10 +38,22 @@ impl Distribution {
             };
             shape.leaves().enumerate().map(of_leaf).collect()
         };
-        let parameters = global.parameters.iter().enumerate().map(|(at, it)| (it, config.parameter_shardings.get(at)));
-        let values = parameters.chain([(&global.result, config.output_sharding.as_ref())]);
+        let parameters = global.parameters.iter().enumerate().map(|(at, it)| (it, parameters.get(at)));
+        let values = parameters.chain([(&global.result, result)]);
         let tiles = values.map(of_value).collect::<Result<_, _>>()?;
         Ok(Self { global, partition_count, tiles, padding: 0.into() })
+    }
+
+    /// The signature of each device's program.
+    pub fn local_signature(&self) -> Signature {
+        let local = |(shape, tiles): (&Shape, &Vec<Option<Tiles>>)| {
+            let mut tiles = tiles.iter().flatten();
+            shape.map_arrays(&mut |array| {
+                tiles.next().map_or(array.clone(), |it| ArrayShape::new(array.element_type(), tile_dims(array, it)))
+            })
+        };
+        let result = local((&self.global.result, &self.tiles[self.global.parameters.len()]));
+        Signature { parameters: self.global.parameters.iter().zip(&self.tiles).map(local).collect(), result }
     }
 
     /// The same distribution, with `value` wherever a device's argument holds no part of the array. No result

@@ -70,3 +70,13 @@ pub fn leaf_sharding(sharding: &Sharding, number: usize) -> &Sharding {
         _ => sharding,
     }
 }
+
+/// Whether XLA's partitioner has written `module`, which its formats have no flag for. The signs are the name that it
+/// gives the entry, and collectives over global device ids in a module that has shardings but no manual region.
+pub fn looks_partitioned(module: &Module) -> bool {
+    let instructions = || module.iter().flat_map(|(_, computation)| computation.iter().map(|(_, it)| it));
+    let is_global = |it: &hlo_ir::Instruction| it.op().as_collective().is_some_and(|it| it.use_global_device_ids);
+    let has_regions = instructions().any(crate::evaluator::leaves_region);
+    let has_shardings = instructions().any(|it| it.sharding().is_some());
+    !has_regions && (module.entry().name().contains("_spmd") || has_shardings && instructions().any(is_global))
+}

@@ -2,8 +2,11 @@
 
 pub mod analyze;
 pub mod bench;
+pub mod check;
 pub mod devices;
 pub mod e2e;
+pub mod explain;
+pub mod graph;
 pub mod kernels;
 pub mod opt;
 pub mod run;

@@ -1,0 +1,60 @@
+//! How often each computation runs in one run of its module.
+
+use hlo_ir::{ComputationId, Instruction, Module, Op};
+
+use crate::{CallGraph, stated_trip_count, trip_count};
+
+/// How far a figure depends on data. A sum is as uncertain as its most uncertain term.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Certainty {
+    /// Not at all.
+    #[default]
+    Exact,
+    /// Data chooses a branch or a size, and the figure is an upper bound.
+    AtMost,
+    /// Data decides how often a loop goes round, and the figure counts one trip.
+    PerIteration,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Runs {
+    pub count: u64,
+    pub certainty: Certainty,
+}
+
+/// Indexed by computation. Those that are not sequential have no runs.
+pub(crate) fn count_runs(module: &Module, calls: &CallGraph) -> Vec<Runs> {
+    let mut runs = vec![Runs::default(); module.id_bound()];
+    runs[module.entry_id().index()].count = 1;
+    for &owner in calls.sequential().iter().rev() {
+        let (computation, outer) = (&module[owner], runs[owner.index()]);
+        for (id, instruction) in computation.iter().filter(|(_, it)| CallGraph::is_control_flow(it.op())) {
+            let is_loop = *instruction.op() == Op::While;
+            let trips = is_loop.then(|| trip_count(module, computation, id).or(stated_trip_count(instruction)));
+            for (position, callee) in instruction.called().iter().enumerate() {
+                let (factor, certainty) = match trips {
+                    Some(Some(trips)) => (trips.saturating_add(position as u64), Certainty::Exact),
+                    Some(None) => (1, Certainty::PerIteration),
+                    None if *instruction.op() == Op::Conditional => (1, Certainty::AtMost),
+                    None => (1, Certainty::Exact),
+                };
+                let inner = &mut runs[callee.index()];
+                inner.count = inner.count.saturating_add(outer.count.saturating_mul(factor));
+                inner.certainty = inner.certainty.max(outer.certainty).max(certainty);
+            }
+        }
+    }
+    runs
+}
+
+/// What `instruction` starts, if it wraps an op to run it asynchronously, or else the instruction itself.
+pub(crate) fn unwrapped<'a>(module: &'a Module, instruction: &'a Instruction) -> &'a Instruction {
+    let root = |wrapped: ComputationId| &module[wrapped][module[wrapped].root()];
+    if matches!(instruction.op(), Op::AsyncStart { .. }) { root(instruction.called()[0]) } else { instruction }
+}
+
+/// The user's file and line.
+pub(crate) fn source_of(module: &Module, instruction: &Instruction) -> Option<String> {
+    let location = module.source_location(instruction).or(module.source_location(unwrapped(module, instruction)));
+    location.map(|it| format!("{}:{}", it.file, it.line))
+}

@@ -1,0 +1,178 @@
+//! Making a failing module small.
+
+use hlo_analysis::{Evaluator, forget_result};
+use hlo_ir::{Computation, Instruction, InstructionId, InstructionMap, Literal, Module, Op, Shape};
+
+use super::{Fault, Runner, TRIP_LIMIT, Trial};
+use crate::simplify::{Inlining, inline_calls, remove_unused_computations};
+use crate::{CompileOptions, Pipeline};
+
+/// The most candidates that are compiled and run.
+const ATTEMPT_LIMIT: usize = 2000;
+
+/// A module with its arguments.
+type Candidate = (Module, Vec<Vec<Literal>>);
+
+impl Trial {
+    /// A smaller module, with its arguments, that `pipeline` and `runner` still get wrong. This one must have `fault`.
+    ///
+    /// The result moves to an earlier value, values become arguments, and loops, branches and calls are opened, for
+    /// as long as any such step keeps the failure, or until 2,000 have been tried.
+    pub fn shrink(&self, fault: &Fault, pipeline: &Pipeline, options: &CompileOptions, runner: Runner) -> Self {
+        let mut shrinker = Shrinker { best: self.clone(), pipeline, options, runner, attempts: 0 };
+        // The faulty pass's own input has a sharding on every value, which a value needs to become an argument.
+        if let Ok(arguments) = self.arguments_for(&fault.before) {
+            shrinker.attempt(Some((fault.before.clone(), arguments)));
+        }
+        shrinker.attempt(Some((shrinker.best.module.clone(), shrinker.best.arguments.clone())));
+        while shrinker.move_root() | shrinker.make_arguments() | shrinker.open_control_flow() {}
+        shrinker.best
+    }
+
+    /// This trial, with the earliest value that still fails as its result.
+    pub(super) fn narrowed(&self, pipeline: &Pipeline, options: &CompileOptions, runner: Runner) -> Self {
+        let mut shrinker = Shrinker { best: self.clone(), pipeline, options, runner, attempts: 0 };
+        while shrinker.move_root() {}
+        shrinker.best
+    }
+}
+
+struct Shrinker<'a> {
+    best: Trial,
+    pipeline: &'a Pipeline,
+    options: &'a CompileOptions,
+    runner: Runner<'a>,
+    attempts: usize,
+}
+
+impl Shrinker<'_> {
+    /// Takes `candidate` if it is valid and still fails.
+    fn attempt(&mut self, candidate: Option<Candidate>) -> bool {
+        let Some((mut module, mut arguments)) = candidate.filter(|_| self.attempts < ATTEMPT_LIMIT) else {
+            return false;
+        };
+        self.attempts += 1;
+        prune(&mut module, &mut arguments);
+        let Ok(trial) = Trial::bounded(module, arguments, self.best.tolerance, TRIP_LIMIT) else { return false };
+        let mut compiled = trial.module.clone();
+        let fails = self.pipeline.run(&mut compiled, self.options).is_ok()
+            && trial.difference_on(&compiled, self.runner).is_ok_and(|it| it.is_some());
+        if fails {
+            self.best = trial;
+        }
+        fails
+    }
+
+    fn move_root(&mut self) -> bool {
+        let (entry, ids) = (self.best.module.entry(), whole_arrays(self.best.module.entry()));
+        let ids: Vec<_> = ids.into_iter().filter(|&id| id != entry.root()).collect();
+        // Leaps find a large cut soon, and the root's own operands the last small ones.
+        let leaps = (1..usize::BITS).filter_map(|shift| ids.get(ids.len() - (ids.len() >> shift)).copied());
+        let near = entry[entry.root()]
+            .operands()
+            .iter()
+            .flat_map(|&it| [it].into_iter().chain(entry[it].operands().iter().copied()));
+        let near: Vec<_> = near.filter(|it| ids.contains(it)).collect();
+        let candidates: indexmap::IndexSet<_> = leaps.chain(near).chain(ids.iter().copied()).collect();
+        candidates
+            .into_iter()
+            .any(|id| self.attempt(Some((rooted_at(&self.best.module, id), self.best.arguments.clone()))))
+    }
+
+    fn make_arguments(&mut self) -> bool {
+        let mut any = false;
+        for id in whole_arrays(self.best.module.entry()).into_iter().rev() {
+            let entry = self.best.module.entry();
+            if entry.contains(id) && id != entry.root() && self.attempts < ATTEMPT_LIMIT {
+                any |= self.attempt(self.with_argument(id));
+            }
+        }
+        any
+    }
+
+    fn with_argument(&self, id: InstructionId) -> Option<Candidate> {
+        let (mut module, mut arguments) = (self.best.module.clone(), self.best.arguments.clone());
+        let values = Evaluator::new(&rooted_at(&module, id)).with_iteration_limit(TRIP_LIMIT).run(&arguments).ok()?;
+        arguments.iter_mut().zip(values).for_each(|(arguments, value)| arguments.push(value));
+        let (entry, old) = (module.entry_mut(), self.best.module.entry()[id].clone());
+        let parameter = entry.add_parameter(old.name(), old.shape().clone());
+        entry[parameter].set_sharding(old.sharding().cloned());
+        entry.set_schedule(None);
+        entry.replace(id, parameter);
+        Some((module, arguments))
+    }
+
+    /// Puts one trip in the place of a loop, or one branch in that of a conditional, and inlines it.
+    fn open_control_flow(&mut self) -> bool {
+        let entry = self.best.module.entry();
+        let choices = |(id, it): (InstructionId, &Instruction)| {
+            let count = match it.op() {
+                Op::While | Op::Call { .. } => 1,
+                Op::Conditional => it.called().len(),
+                _ => 0,
+            };
+            (0..count).map(move |position| (id, position))
+        };
+        entry.iter().flat_map(choices).collect::<Vec<_>>().into_iter().any(|(id, position)| {
+            let mut module = self.best.module.clone();
+            let old = module.entry()[id].clone();
+            if !matches!(old.op(), Op::Call { .. }) {
+                let operand = old.operand(position + usize::from(*old.op() == Op::Conditional));
+                let call = Instruction::new(Op::Call { is_composite: false }, old.shape().clone(), [operand]);
+                let entry = module.entry_mut();
+                entry.set_schedule(None);
+                let call = entry.add(call.calling([old.called()[position]]));
+                entry[call].set_sharding(old.sharding().cloned());
+                entry.replace(id, call);
+            }
+            inline_calls(&mut module, Inlining::Permitted);
+            let is_open = !module.entry().contains(id);
+            self.attempt(is_open.then(|| (module, self.best.arguments.clone())))
+        })
+    }
+}
+
+/// The computed arrays, in order, but for those inside a manual region, which no signature can hold.
+fn whole_arrays(entry: &Computation) -> Vec<InstructionId> {
+    let (mut is_local, mut order) = (InstructionMap::new(entry, false), entry.post_order());
+    for &id in &order {
+        is_local[id] = match entry[id].op().custom_call_target() {
+            Some("SPMDFullToShardShape" | "xla.sdy.GlobalToLocalShape") => true,
+            Some("SPMDShardToFullShape" | "xla.sdy.LocalToGlobalShape") => false,
+            _ => entry[id].operands().iter().any(|&it| is_local[it]),
+        };
+    }
+    order.retain(|&id| {
+        !is_local[id] && matches!(entry[id].shape(), Shape::Array(_)) && !entry[id].operands().is_empty()
+    });
+    order
+}
+
+fn rooted_at(module: &Module, id: InstructionId) -> Module {
+    let mut module = module.clone();
+    module.entry_mut().set_root(id);
+    forget_result(&mut module);
+    module
+}
+
+/// Removes all that the result does not need, arguments too.
+fn prune(module: &mut Module, arguments: &mut [Vec<Literal>]) {
+    module.ids().into_iter().for_each(|id| module[id].set_schedule(None));
+    let entry = module.entry_mut();
+    let mut is_needed = InstructionMap::new(entry, false);
+    is_needed[entry.root()] = true;
+    for id in entry.post_order().into_iter().rev() {
+        if is_needed[id] {
+            entry[id].operands().iter().for_each(|&operand| is_needed[operand] = true);
+        }
+    }
+    for arguments in arguments {
+        let mut parameters = entry.parameters().iter();
+        arguments.retain(|_| parameters.next().is_some_and(|&it| is_needed[it]));
+    }
+    entry.remove_all(&entry.ids().into_iter().filter(|&id| !is_needed[id]).collect::<Vec<_>>());
+    forget_result(module);
+    module.config_mut().parameter_shardings.clear();
+    module.config_mut().propagate_to_parameters.clear();
+    remove_unused_computations(module);
+}

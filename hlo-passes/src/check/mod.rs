@@ -57,7 +57,7 @@ pub enum CheckError {
     Sharding(#[from] hlo_analysis::ShardingError),
     #[error("the two modules do not take and yield the same arrays: {0}")]
     Unrelated(String),
-    #[error("`{0}` pads its input, and whether padding times an infinity is 0 or NaN is left open")]
+    #[error("where `{0}` turns an infinity into NaN depends on the algorithm")]
     Unspecified(String),
 }
 
@@ -83,11 +83,15 @@ impl Trial {
 
     /// Evaluates `module` on made-up arguments, and fails if its loops go round 20,000 times on them.
     pub fn made_up(module: &Module, style: ArgumentStyle, seed: u64, tolerance: Tolerance) -> Result<Self, CheckError> {
+        // One algorithm multiplies by the zeros of padding or of a twiddle factor, and another does not.
         let pads = |it: &WindowDimension| it.padding_low > 0 || it.padding_high > 0 || it.base_dilation > 1;
-        let is_open = |it: &&Instruction| matches!(it.op(), Op::Convolution(it) if it.window.iter().any(pads));
+        let is_open = |it: &&Instruction| match it.op() {
+            Op::Convolution(convolution) => convolution.window.iter().any(pads),
+            op => matches!(op, Op::Fft { .. }),
+        };
         let mut instructions = module.iter().flat_map(|(_, it)| it.iter()).map(|(_, it)| it);
-        if let Some(convolution) = instructions.find(is_open).filter(|_| style == ArgumentStyle::Infinite) {
-            return Err(CheckError::Unspecified(convolution.name().into()));
+        if let Some(open) = instructions.find(is_open).filter(|_| style == ArgumentStyle::Infinite) {
+            return Err(CheckError::Unspecified(open.name().into()));
         }
         Self::bounded(module.clone(), style.arguments(module, seed)?, tolerance, TRIP_LIMIT)
     }

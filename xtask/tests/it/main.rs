@@ -3,6 +3,8 @@
 mod analyze;
 mod arrays;
 mod checking;
+mod explain;
+mod hazards;
 mod processes;
 mod refusals;
 

@@ -52,10 +52,10 @@ pub enum Check {
 #[serde(default)]
 pub struct Grid {
     /// The number of replicas [default: what the module says, or 1]
-    #[arg(long, value_name = "R", help_heading = "Devices")]
+    #[arg(long, alias = "num_replicas", value_name = "R", help_heading = "Devices")]
     replicas: Option<NonZeroUsize>,
     /// The number of partitions [default: what the module or its shardings say, or 1]
-    #[arg(long, value_name = "P", help_heading = "Devices")]
+    #[arg(long, alias = "num_partitions", value_name = "P", help_heading = "Devices")]
     partitions: Option<NonZeroUsize>,
     /// The module's shapes are already those of one partition
     #[arg(long, help_heading = "Devices")]

@@ -1,4 +1,15 @@
 //! Analyses of HLO modules, and the reference evaluator.
+//!
+//! This crate reads modules and never rewrites them. It knows a device only as a plain-data [`Target`].
+//!
+//! ```
+//! use hlo_ir::Literal;
+//!
+//! let module = hlo_ir::parse_module("ENTRY main { x = s32[2] parameter(0)  ROOT y = s32[2] multiply(x, x) }")?;
+//! let results = hlo_analysis::evaluate(&module, &[vec!["s32[2] {3, 4}".parse::<Literal>()?]])?;
+//! assert_eq!(results[0].as_slice::<i32>(), Some(&[9, 16][..]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
 

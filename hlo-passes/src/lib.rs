@@ -2,6 +2,17 @@
 //!
 //! This crate knows nothing of how a module is run: a device describes itself with a plain-data
 //! [`Target`](hlo_analysis::Target).
+//!
+//! [`compile`] runs the whole pipeline, and a [`Pipeline`] any passes, your own [`Pass`]es among them:
+//!
+//! ```
+//! use hlo_passes::{CompileOptions, Pipeline};
+//!
+//! let mut module = hlo_ir::parse_module("ENTRY main { x = f32[4] parameter(0)  a = negate(x)  ROOT b = negate(a) }")?;
+//! Pipeline::from_names(["simplify"])?.run(&mut module, &CompileOptions::default())?;
+//! assert_eq!(module.entry().root(), module.entry().parameters()[0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
 

@@ -25,6 +25,10 @@ use clap::{Parser, Subcommand};
 use commands::{analyze, bench, check, devices, e2e, explain, graph, kernels, opt, run};
 use status::Status;
 
+/// Compiling makes many small allocations, which this serves faster than the system does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Compiles, runs and checks HLO modules.
 #[derive(Parser)]
 #[command(name = "hlo", version, after_help = Status::HELP)]

@@ -60,20 +60,14 @@ fn open_library() -> Result<Library, RuntimeError> {
     }
     let chosen = std::env::var("HLO_MPI_LIBRARY").ok();
     let names = chosen.as_deref().map_or(names, |path| vec![path]);
-    // SAFETY: loading MPI runs only its own initialisers. Its plug-ins look its symbols up globally.
     #[cfg(unix)]
     let open = |name: &&str| {
-        unsafe {
-            libloading::os::unix::Library::open(
-                Some(*name),
-                libloading::os::unix::RTLD_NOW | libloading::os::unix::RTLD_GLOBAL,
-            )
-        }
-        .ok()
-        .map(Library::from)
+        use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_NOW};
+        // SAFETY: loading MPI runs only its own initialisers. Its plug-ins look its symbols up globally.
+        unsafe { unix::Library::open(Some(*name), RTLD_NOW | RTLD_GLOBAL) }.ok().map(Library::from)
     };
-    // SAFETY: as above.
     #[cfg(not(unix))]
+    // SAFETY: loading MPI runs only its own initialisers.
     let open = |name: &&str| unsafe { Library::new(*name) }.ok();
     names.iter().find_map(open).ok_or_else(|| RuntimeError::Unavailable {
         reason: format!(

@@ -59,8 +59,8 @@ impl HostSort {
     /// As for a routine.
     pub unsafe fn run(&self, memory: &Memory, team: &Team) {
         let (Lines { length, inner, .. }, room) = (self.lines, self.lines.length.next_multiple_of(16));
-        // SAFETY: as the caller promises. The scratch is cut as `scratch_bytes` says, and each task has its own lines.
         team.run_ranges(self.lines.count(), TASK_ELEMENTS / length, |lines| {
+            // SAFETY: as the caller promises. The scratch is cut as `scratch_bytes` says, and each task has its own lines.
             with_scratch(self.scratch_bytes(), |scratch| unsafe {
                 let (items, spare) =
                     (scratch.slice_mut::<u64>(length), scratch.plus(8 * room).slice_mut::<u64>(length));
@@ -259,8 +259,8 @@ impl HostTopK {
     pub unsafe fn run(&self, memory: &Memory, team: &Team) {
         let ([input, values, positions], length, width) =
             (self.buffers.map(|it| memory.address(it)), self.lines.length, self.widths[0]);
-        // SAFETY: as the caller promises. The scratch is cut as `scratch_bytes` says, and each task has its own lines.
         team.run_ranges(self.lines.count(), 4 * TASK_ELEMENTS / length, |lines| {
+            // SAFETY: as the caller promises. The scratch is cut as `scratch_bytes` says, and each task has its own lines.
             with_scratch(self.scratch_bytes(), |keys| unsafe {
                 for line in lines {
                     let candidates = keys.plus(KEY_CHUNK * size_of::<u64>()).slice_mut(self.capacity());

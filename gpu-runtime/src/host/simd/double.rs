@@ -68,7 +68,7 @@ pub(super) fn tanh<const FMA: bool>(x: f64) -> f64 {
 /// Whether `x` is positive, finite and not subnormal, as [`log`] needs.
 #[inline(always)]
 pub(super) fn is_ordinary(x: f64) -> bool {
-    (x >= f64::MIN_POSITIVE) & (x < f64::INFINITY)
+    (f64::MIN_POSITIVE..f64::INFINITY).contains(&x)
 }
 
 /// The logarithm from `TERMS` terms of the series of `atanh`; 10 give full precision.

@@ -161,8 +161,8 @@ impl TileProgram {
             let result_count = self.tile_count / self.fold_count;
             let task_count = self.task_limit.min(result_count).min(8 * team.thread_count());
             let start = |task: usize| task * result_count / task_count * self.fold_count;
-            // SAFETY: as the caller promises, and each task writes tiles of its own.
             team.run(task_count, |task| {
+                // SAFETY: as the caller promises, and each task writes tiles of its own.
                 self.with_cursor(regions, |cursor| unsafe { cursor.walk(start(task)..start(task + 1), true) })
             });
         }
@@ -178,8 +178,8 @@ impl TileProgram {
     unsafe fn run_split(&self, regions: &[Address], workspace: Address, team: &Team) {
         let (result_count, bytes) = (self.tile_count / self.fold_count, self.layout.accumulator_bytes);
         let start = |task: usize| task * self.fold_count / self.piece_count;
-        // SAFETY: as the caller of `run` promises, and each task has its own tiles and part of the workspace.
         team.run(result_count * self.piece_count, |task| {
+            // SAFETY: as the caller of `run` promises, and each task has its own tiles and part of the workspace.
             self.with_cursor(regions, |cursor| unsafe {
                 cursor.walk(start(task)..start(task + 1), false);
                 workspace.plus(task * bytes).copy_from(cursor.frame.address(Place::scratch(0)), bytes);

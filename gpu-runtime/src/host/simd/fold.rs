@@ -44,6 +44,12 @@ trait Monoid {
     }
 }
 
+#[inline(always)]
+fn total<M: Monoid>(lanes: [M::T; 8]) -> M::T {
+    let quarter: [M::T; 4] = std::array::from_fn(|lane| M::combine(lanes[lane], lanes[lane + 4]));
+    M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3]))
+}
+
 /// # Safety
 /// As [`FoldLoop`] says. The second matrix is the first again where there is none.
 #[inline(always)]
@@ -57,6 +63,15 @@ unsafe fn within_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, 
     };
     // SAFETY: all reads are below `rows * fold.length`, and all writes below `rows`.
     unsafe {
+        // A row of one short vector is spared the set-up for longer ones.
+        if fold.length == HALF && !fold.accumulate {
+            let (a, b) = (a.cast::<[M::T; HALF]>(), b.cast::<[M::T; HALF]>());
+            for row in 0..rows {
+                let (a, b) = (a.add(row).read(), b.add(if fold.repeats_second { 0 } else { row }).read());
+                *out.add(row) = total::<M>(std::array::from_fn(|lane| M::step::<FMA>(M::IDENTITY, a[lane], b[lane])));
+            }
+            return;
+        }
         for row in 0..rows {
             let (a, b) = (
                 a.cast::<M::T>().add(row * fold.length),
@@ -93,9 +108,7 @@ unsafe fn within_rows<const FMA: bool, M: Monoid>(out: &mut [u8], a: *const u8, 
                     half = std::array::from_fn(|lane| M::step::<FMA>(half[lane], *a.add(at + lane), *b.add(at + lane)));
                     at += HALF;
                 }
-                let quarter: [M::T; 4] = std::array::from_fn(|lane| M::combine(half[lane], half[lane + 4]));
-                sum =
-                    M::combine(sum, M::combine(M::combine(quarter[0], quarter[2]), M::combine(quarter[1], quarter[3])));
+                sum = M::combine(sum, total::<M>(half));
             }
             *out.add(row) = (at..fold.length).fold(sum, |sum, at| M::step::<FMA>(sum, *a.add(at), *b.add(at)));
         }

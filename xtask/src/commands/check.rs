@@ -244,7 +244,7 @@ fn write_shrunk(path: &Path, trial: &Trial) -> Result<()> {
     let (module, arrangement) = (trial.module(), Arrangement::new(trial.module()));
     let argument = |number: usize| arrangement.join(trial.arguments().iter().map(|it| it[number].clone()).collect());
     let snapshot = HloSnapshot {
-        hlo: Some(HloProto { hlo_module: Some(module.to_proto()), ..HloProto::default() }),
+        hlo: Some(HloProto { hlo_module: Some(module.to_proto()) }),
         arguments: (0..module.entry().parameters().len()).map(|number| argument(number).to_proto()).collect(),
         ..HloSnapshot::default()
     };

@@ -1,6 +1,7 @@
 //! `hlo opt`.
 
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -49,9 +50,11 @@ impl Opt {
                 print_times(&report)?;
             }
         }
+        // The process ends next, and freeing a large module piece by piece would take a tenth of its time.
+        let module = ManuallyDrop::new(module);
         match self.output.filter(|path| path != Path::new("-")) {
             Some(path) if output::extension(&path) == "pb" => {
-                output::write_file(&path, &module.to_proto().encode_to_vec())?;
+                output::write_file(&path, &ManuallyDrop::new(module.to_proto()).encode_to_vec())?;
             }
             Some(path) => output::write_file(&path, module.to_text().as_bytes())?,
             None => std::io::stdout().write_all(module.to_text().as_bytes())?,

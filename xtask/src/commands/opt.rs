@@ -50,7 +50,7 @@ impl Opt {
                 print_times(&report)?;
             }
         }
-        // The process ends next, and freeing a large module piece by piece would take a tenth of its time.
+        // The process ends next, and frees a large module far sooner than dropping it would.
         let module = ManuallyDrop::new(module);
         match self.output.filter(|path| path != Path::new("-")) {
             Some(path) if output::extension(&path) == "pb" => {
